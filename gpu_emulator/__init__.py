@@ -1,0 +1,1 @@
+"""What the GPU delegates do with a model: their decisions and their float16 arithmetic."""

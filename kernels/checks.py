@@ -1,0 +1,61 @@
+"""Checks that ops share. A message reads on from "node 3 (ADD): " and gives the offending value."""
+
+from collections.abc import Collection, Sequence
+
+from reflite.errors import OpError
+from reflite.kernels.dtypes import DType, type_name
+from reflite.kernels.shape import Dim, dims_agree
+from reflite.kernels.spec import Quantization, Spec
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise OpError(message)
+
+
+def require_equal(got: Dim, expected: Dim, what: str) -> None:
+    """Pass the two in the order in which the official kernel prints them."""
+    if got is not None and expected is not None and got != expected:
+        raise OpError(f"{what}: {got} != {expected}", (got, expected))
+
+
+def require_type(spec: Spec, allowed: Collection[DType], role: str = "input") -> None:
+    if spec.dtype not in allowed:
+        raise OpError(f"its {role} is {type_name(spec.dtype)}, but it takes {', '.join(map(type_name, allowed))}")
+
+
+def require_same_type(*specs: Spec) -> None:
+    for spec in specs[1:]:
+        if spec.dtype != specs[0].dtype:
+            raise OpError(f"its tensors mix {type_name(specs[0].dtype)} and {type_name(spec.dtype)}")
+
+
+def require_rank(spec: Spec, rank: int, role: str = "input") -> None:
+    if spec.rank != rank:
+        raise OpError(f"its {role} has rank {spec.rank} ({spec.shape}), but must have rank {rank}", (spec.rank, rank))
+
+
+def require_max_rank(spec: Spec, most: int, role: str = "input") -> None:
+    if spec.rank > most:
+        raise OpError(f"its {role} has rank {spec.rank} ({spec.shape}), but the most that it takes is {most}")
+
+
+def require_equal_dims(specs: Sequence[Spec], except_axis: int | None = None) -> None:
+    first = specs[0]
+    for spec in specs[1:]:
+        require_equal(spec.rank, first.rank, f"shapes {first.shape} and {spec.shape} differ in rank")
+        for axis, (got, expected) in enumerate(zip(spec.shape, first.shape, strict=True)):
+            if axis != except_axis and not dims_agree(got, expected):
+                require_equal(got, expected, f"shapes {first.shape} and {spec.shape} differ on axis {axis}")
+
+
+def require_quantized(spec: Spec, role: str = "input") -> Quantization:
+    if spec.quant is None:
+        raise OpError(f"its {role} is {type_name(spec.dtype)} but has no quantization parameters")
+    return spec.quant
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise OpError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank

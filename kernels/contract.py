@@ -1,0 +1,149 @@
+"""The op contract: an op is one function, and shape inference is its first half.
+
+An op takes its inputs' `Spec`s by position and its options by keyword, checks them, and returns `Prepared`: its
+outputs' specs and a function that computes them. Besides its options it may ask, by keyword, for any of:
+
+    out, outs         the declared type and quantization of its first output, or of all. Their shapes are withheld.
+    intermediates     the same for the node's intermediate tensors
+    version           the op version in the file
+    custom_options    a custom op's raw bytes; `attributes` gives them decoded as a flexbuffer map
+    subgraphs         the model's subgraphs, as `Callee`s
+    state, node_key   a dict that lives as long as the interpreter, and a key that is this node's alone
+
+Arrays are never changed once made, be they inputs, outputs or values in `state`. That is what lets weights be packed
+once, and a run be checkpointed by copying a dict.
+"""
+
+import inspect
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from reflite.errors import OpError
+from reflite.kernels.dtypes import Array
+from reflite.kernels.fused import Activation
+from reflite.kernels.spec import Spec
+
+State = dict[Hashable, Any]
+Running = Generator[Any, None, Sequence[Array]]
+"""A run that calls subgraphs. It passes their steps up with `yield from`, and returns its outputs."""
+
+
+class Prepared(NamedTuple):
+    outputs: Sequence[Spec]
+    run: Callable[..., Any]
+    """Takes one array for each positional parameter of the op (None where absent).
+
+    Returns an array, a sequence of arrays, or `Running`.
+    """
+    updates: tuple[int, ...] = ()
+    """Positions of variable inputs. `run` returns their new values after its outputs."""
+
+
+class Callee(Protocol):
+    """A subgraph, as a control-flow op sees it."""
+
+    @property
+    def inputs(self) -> Sequence[Spec]:
+        """Its inputs as the file declares them."""
+
+    @property
+    def ops(self) -> Sequence[str]:
+        """The names of its ops, in order."""
+
+    def infer(self, *inputs: Spec) -> Sequence[Spec]: ...
+
+    def __call__(self, *inputs: Array) -> Running: ...
+
+
+OpFunction = Callable[..., Prepared]
+F = TypeVar("F", bound=OpFunction)
+
+
+class _Parameters(NamedTuple):
+    operands: tuple[inspect.Parameter, ...]
+    variadic: bool
+    keywords: dict[str, bool]
+    """Whether each one is required."""
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    function: OpFunction
+    moves_data: bool = False
+    """It only rearranges its first input (all inputs, if variadic), so partly known shapes fold through it."""
+
+    @cached_property
+    def _parameters(self) -> _Parameters:
+        parameters = inspect.signature(self.function).parameters.values()
+        return _Parameters(
+            tuple(p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)),
+            any(p.kind is p.VAR_POSITIONAL for p in parameters),
+            {p.name: p.default is p.empty for p in parameters if p.kind is p.KEYWORD_ONLY},
+        )
+
+    @property
+    def variadic(self) -> bool:
+        return self._parameters.variadic
+
+    @property
+    def arity(self) -> int:
+        """How many operands its `run` takes at the least."""
+        return len(self._parameters.operands)
+
+    @property
+    def pure(self) -> bool:
+        return not (self.wants("state") or self.wants("subgraphs"))
+
+    def wants(self, keyword: str) -> bool:
+        return keyword in self._parameters.keywords
+
+    def prepare(self, inputs: Sequence[Spec | None], offered: Mapping[str, Any]) -> Prepared:
+        """Call the function with its operands, and with those of the offered keywords that it names."""
+        keywords = {name: offered[name] for name in self._parameters.keywords if name in offered}
+        for name, required in self._parameters.keywords.items():
+            if required and name not in keywords:
+                raise OpError("it has no output" if name == "out" else f"its option {name} is missing")
+        if "activation" in keywords:
+            keywords["activation"] = Activation.named(keywords["activation"])
+        return self.function(*self._operands(inputs), **keywords)
+
+    def _operands(self, inputs: Sequence[Spec | None]) -> list[Spec | None]:
+        if len(inputs) > self.arity and not self.variadic:
+            raise OpError(f"it takes at most {self.arity} inputs, but has {len(inputs)}", (len(inputs), self.arity))
+        operands = [*inputs, *[None] * (self.arity - len(inputs))]
+        for position, operand in enumerate(operands):
+            if operand is None:
+                parameter = self._parameters.operands[position] if position < self.arity else None
+                if parameter is None or not (parameter.default is None or "None" in str(parameter.annotation)):
+                    raise OpError(f"its input {position}{f' ({parameter.name})' if parameter else ''} is missing")
+        return operands
+
+
+OpTable = Mapping[str, Op]
+OPS: dict[str, Op] = {}
+
+
+def op(*names: str, moves_data: bool = False, table: dict[str, Op] = OPS) -> Callable[[F], F]:
+    """Register the function as the kernel of the named builtin or custom ops, in place of any earlier one.
+
+    The first line of its docstring is its row in the manual.
+    """
+
+    def register(function: F) -> F:
+        table.update({name: Op(name, function, moves_data) for name in names})
+        return function
+
+    return register
+
+
+def finish(running: Running) -> Sequence[Array]:
+    """Run a subgraph to its end without showing its steps."""
+    while True:
+        try:
+            next(running)
+        except StopIteration as stop:
+            outputs: Sequence[Array] = stop.value
+            return outputs

@@ -1,0 +1,1 @@
+"""Machines that run a model and give back its tensors."""

@@ -1,0 +1,5 @@
+"""The command line."""
+
+
+def main() -> int:
+    return 2

@@ -1,0 +1,1 @@
+"""Stepping through a model, and shrinking a failure."""

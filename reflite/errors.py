@@ -1,0 +1,33 @@
+"""The one family of exceptions. Every message gives the value, the cause and, where there is one, the remedy."""
+
+
+class RefliteError(Exception):
+    """Base of everything that reflite raises on purpose."""
+
+
+class UsageError(RefliteError, ValueError):
+    """The job cannot be done as asked: a bad argument, a bad input or a missing extra."""
+
+
+class ModelFileError(RefliteError, ValueError):
+    """The file is not a usable model, or a model cannot be written without loss."""
+
+
+class LimitError(RefliteError):
+    """The job is past one of the stated limits."""
+
+
+class OpError(RefliteError):
+    """An op refuses its operands. The runtime adds the node, which an op does not know.
+
+    `mismatch` holds the two numbers that the official kernel prints as "(a != b)", in its order, so that a
+    user's log can be matched to this failure.
+    """
+
+    def __init__(self, message: str, mismatch: tuple[int, int] | None = None) -> None:
+        super().__init__(message)
+        self.mismatch = mismatch
+
+
+class UnknownOpError(OpError):
+    """There is no kernel for this op, or the file does not hold its meaning."""

@@ -1,0 +1,25 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+from reflite.errors import UsageError
+
+_PACKAGES = {
+    "ai_edge_litert": ("ai-edge-litert", "official"),
+    "uv": ("uv", "official"),
+    "hypothesis": ("hypothesis", "fuzz"),
+    "PIL": ("pillow", "images"),
+}
+
+
+def installed(module: str) -> bool:
+    return find_spec(module) is not None
+
+
+def require_extra(module: str, purpose: str) -> None:
+    if not installed(module):
+        package, extra = _PACKAGES[module]
+        raise UsageError(
+            f"{purpose} needs {package}, which is not installed. Run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of reflite.'
+        )

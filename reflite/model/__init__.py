@@ -1,0 +1,1 @@
+"""The immutable graph, and reading, writing, building and editing it."""

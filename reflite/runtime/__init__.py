@@ -1,0 +1,1 @@
+"""Preparing a graph (shape inference) and executing it."""

@@ -1,0 +1,89 @@
+"""What a run is made of: a frame of live tensors, and a step for each node that has run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reflite.errors import OpError
+from reflite.kernels.contract import State
+from reflite.kernels.dtypes import INT8, STRING, Array
+from reflite.kernels.spec import Spec
+from reflite.model.graph import Node
+from reflite.runtime.plan import Plan
+
+
+class Frame:
+    """One activation of a subgraph: its live tensors and the next node to run."""
+
+    def __init__(self, plan: Plan, state: State, values: dict[int, Array], keep: bool = False) -> None:
+        self.plan = plan
+        self.state = state
+        self.values = values
+        self.keep = keep
+        """Keep every tensor instead of freeing it after its last use."""
+        self.position = 0
+        self.edited = False
+
+    def read(self, tensor: int) -> Array:
+        value = self.values.get(tensor)
+        if value is not None:
+            return value
+        spec = self.plan.specs[tensor]
+        if spec.constant:
+            return spec.value
+        if spec.variable:
+            held: Array | None = self.state.get(self.variable_key(tensor))
+            return initial_value(spec) if held is None else held
+        if spec.dims is not None and spec.size == 0:
+            return np.zeros(spec.shape.static, spec.dtype)
+        raise OpError(f"tensor {tensor} lacks data: it is no input or constant, and no earlier node makes it")
+
+    def write(self, tensor: int, value: Array) -> None:
+        if self.plan.specs[tensor].variable:
+            self.state[self.variable_key(tensor)] = value
+        else:
+            self.values[tensor] = value
+
+    def assign(self, tensor: int, value: Array) -> None:
+        """Change a tensor from outside. Later nodes are prepared again, since shapes may have hung on it."""
+        self.write(tensor, value)
+        self.edited = True
+
+    def variable_key(self, tensor: int) -> tuple[str, int, int]:
+        return "variable", self.plan.number, tensor
+
+    @property
+    def outputs(self) -> list[Array]:
+        return [self.read(tensor) for tensor in self.plan.graph.outputs]
+
+
+def initial_value(spec: Spec) -> Array:
+    """Zeros, which for int8 means the zero point."""
+    zero = spec.quant.zero_point if spec.quant and spec.dtype == INT8 else b"" if spec.dtype == STRING else 0
+    return np.full(spec.shape.static, np.array(zero).astype(spec.dtype), spec.dtype)
+
+
+class Step(NamedTuple):
+    """A node that has just run. Its inputs are freed when the next step is asked for."""
+
+    frame: Frame
+    number: int
+    """The node's number in its subgraph."""
+    inputs: Sequence[Array | None]
+    outputs: Sequence[Array]
+    callers: tuple[Frame, ...] = ()
+    """The frames above this one, outermost first. Each has its `position` at the calling node."""
+
+    @property
+    def subgraph(self) -> int:
+        return self.frame.plan.number
+
+    @property
+    def node(self) -> Node:
+        return self.frame.plan.graph.nodes[self.number]
+
+    def __repr__(self) -> str:
+        where = f" of subgraph {self.subgraph}" if self.subgraph else ""
+        results = ", ".join(repr(Spec.of(value)) for value in self.outputs)
+        return f"<Step node {self.number} ({self.node.op}){where} -> {results}>"
