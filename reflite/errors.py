@@ -13,6 +13,10 @@ class ModelFileError(RefliteError, ValueError):
     """The file is not a usable model, or a model cannot be written without loss."""
 
 
+class StateError(RefliteError, RuntimeError):
+    """The interpreter was asked for something that its present state does not allow."""
+
+
 class LimitError(RefliteError):
     """The job is past one of the stated limits."""
 

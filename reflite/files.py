@@ -1,5 +1,6 @@
-"""Writing files so that nothing is ever half written."""
+"""Reading text as people save it, and writing files so that nothing is ever half written."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,3 +42,20 @@ def refuse_to_overwrite(output: PathLike | None, *sources: PathLike | None) -> N
     for source in sources:
         if source is not None and Path(source).exists() and Path(output).samefile(source):
             raise UsageError(f"The output {output} is also an input, and inputs are never changed. Name another file.")
+
+
+def decode_text(data: bytes) -> str:
+    """Text in UTF-8, UTF-16, UTF-32 or a Windows code page, with or without a byte order mark, and any line ends."""
+    sample = data[:4096]
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = data.decode("utf-32", "replace")
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    elif sample.count(0) > len(sample) // 4:
+        text = data.decode("utf-16-le" if sample[1::2].count(0) > sample[::2].count(0) else "utf-16-be", "replace")
+    else:
+        try:
+            text = data.decode("utf-8")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", "replace")
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")

@@ -37,8 +37,8 @@ def enforce(name: str, value: int, subject: str) -> None:
 
 
 @contextmanager
-def limits(**changes: int) -> Iterator[None]:
-    """Change limits inside a `with` block, as in `limits(tensor_bytes=8 << 30)`."""
+def limited(**changes: int) -> Iterator[None]:
+    """Change limits inside a `with` block, as in `limited(tensor_bytes=8 << 30)`."""
     named = {name.replace("_", "-"): value for name, value in changes.items()}
     if unknown := sorted(named.keys() - LIMITS.keys()):
         raise UsageError(f"There is no limit named {unknown[0]!r}. The limits are {', '.join(LIMITS)}.")

@@ -1,5 +1,35 @@
-"""The command line."""
+"""The command line. It parses arguments and prints; the work is done by the typed functions of `reflite`.
+
+Each command imports what it needs when it runs, so that `--help` is quick.
+"""
+
+import os
+import sys
+
+from reflite.errors import RefliteError
 
 
 def main() -> int:
-    return 2
+    """Exit status: 0 nothing is wrong, 1 a fault was found, 2 the job could not be done."""
+    from reflite.cli.app import app
+    from reflite.cli.console import CANNOT, complain
+
+    try:
+        try:
+            app(prog_name="reflite")
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 0
+    except RefliteError as error:
+        complain(str(error))
+    except MemoryError:
+        complain("Out of memory. Try smaller inputs with --shape, or lower --limit packed-bytes.")
+    except OSError as error:
+        # Python would complain again when it flushes a full or closed standard output on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+    except KeyboardInterrupt:
+        return 130
+    return CANNOT

@@ -178,6 +178,8 @@ class Model:
     """Fields that only need to survive a rewrite."""
     unknown_fields: tuple[str, ...] = ()
     """Parts of the file that are newer than reflite. Such a model runs, but cannot be written back."""
+    content: memoryview | None = field(default=None, init=False, compare=False)
+    """The bytes that it was read from. An edited copy has none."""
 
     @property
     def main(self) -> Subgraph:

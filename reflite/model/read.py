@@ -49,10 +49,12 @@ def parse(data: memoryview, name: str) -> Model:
     if bytes(data[4:8]) != b"TFL3":
         raise ModelFileError(f"{name} is {sniff.describe(bytes(data[:512]))}")
     try:
-        return _Reader(data).model()
+        model = _Reader(data).model()
     except Damage as damage:
         state = "truncated (an incomplete download) or damaged" if damage.past_end else "damaged"
         raise ModelFileError(f"{name} is {state}: {damage}. Download or export it again.") from None
+    object.__setattr__(model, "content", data)
+    return model
 
 
 class _Reader:
@@ -133,11 +135,12 @@ class _Reader:
         _require_within(record["opcode_index"], len(self.codes), "op code")
         self.used_codes.add(record["opcode_index"])
         code = self.codes[record["opcode_index"]]
-        table, stored = record["builtin_options"] or record["builtin_options_2"] or (None, {})
+        member: tuple[str | None, Record] = record["builtin_options"] or record["builtin_options_2"] or (None, {})
+        table, stored = member
         if record["builtin_options"] and record["builtin_options_2"]:
             self.decoder.unknown.add("two options tables on one node")
         own = table == (None if code.is_custom else OPTIONS_TABLE.get(code.op))
-        options: Options = stored if own else {} if code.is_custom else zeroed_options(code.op)
+        options: Record = stored if own else zeroed_options("" if code.is_custom else code.op)
         return Node(
             code.op,
             record["inputs"] or (),

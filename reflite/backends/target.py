@@ -1,0 +1,60 @@
+"""The machine that a model is meant for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reflite.backends.releases import Release, release_named
+from reflite.errors import UsageError
+from reflite.model.graph import Model
+from reflite.runtime.program import Program
+
+_CHOICES = {"delegate": ("gpu", "litert-gpu"), "backend": ("opencl", "opengl"), "precision": ("fp32", "mixed", "fp16")}
+
+
+@dataclass(frozen=True)
+class Target:
+    """With nothing set, it is the current release on a CPU."""
+
+    release: Release | None = None
+    delegate: str | None = None
+    backend: str | None = None
+    precision: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        runtime: str | None = None,
+        delegate: str | None = None,
+        backend: str | None = None,
+        precision: str | None = None,
+    ) -> "Target":
+        """A backend or a precision implies the classic delegate."""
+        for name, value in {"delegate": delegate, "backend": backend, "precision": precision}.items():
+            if value is not None and value not in _CHOICES[name]:
+                raise UsageError(f"--{name} {value!r} does not exist. Choose {' or '.join(_CHOICES[name])}.")
+        delegate = delegate or ("gpu" if backend or precision else None)
+        return cls(release_named(runtime) if runtime else None, delegate, backend, precision)
+
+    @property
+    def gpu_options(self) -> dict[str, Any]:
+        return {"delegate": self.delegate or "gpu", "backend": self.backend}
+
+    @property
+    def flags(self) -> list[str]:
+        values = {
+            "runtime": self.release and self.release.series,
+            "delegate": self.delegate,
+            "backend": self.backend,
+            "precision": self.precision,
+        }
+        return [word for name, value in values.items() if value for word in (f"--{name}", value)]
+
+    def program(self, model: Model, shapes: Sequence[Sequence[int]] | None = None) -> Program:
+        """The model on this machine's kernels: an old release's bugs replayed, and the GPU's nodes emulated."""
+        return Program(model)
+
+    def __str__(self) -> str:
+        parts = [f"replayed {self.release}"] if self.release else []
+        parts += [f"emulated {self.delegate} {self.precision or 'fp32'}"] if self.delegate else []
+        return ", ".join(parts) or "reflite"

@@ -1,0 +1,133 @@
+"""The program that runs the official interpreter in a child process, and the messages that it exchanges.
+
+It also runs inside old releases' environments, so it imports nothing of reflite and keeps to Python 3.8.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import struct
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, Any]
+    Message = tuple[dict[str, Any], list[Array]]
+
+_LENGTH = struct.Struct("<Q")
+_MOST_BYTES_IN_MEMORY = 1 << 22
+
+
+def send(pipe: IO[bytes], fields: dict[str, Any], arrays: Sequence[Array]) -> None:
+    """JSON, then the arrays' raw bytes. Nothing is pickled."""
+    layouts = [
+        {"shape": a.shape, "texts": [bytes(text).hex() for text in a.flat]}
+        if a.dtype.kind in "OS"
+        else {"shape": a.shape, "dtype": a.dtype.name}
+        for a in arrays
+    ]
+    header = json.dumps([fields, layouts]).encode()
+    pipe.write(_LENGTH.pack(len(header)) + header)
+    for array in arrays:
+        if array.dtype.kind not in "OS" and array.size:
+            pipe.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes], spill: IO[bytes] | None = None) -> Message:
+    """Large arrays go to the file `spill`, if there is one, and come back mapped. EOFError if the other side died."""
+    fields, layouts = json.loads(_exactly(pipe, _LENGTH.unpack(_exactly(pipe, _LENGTH.size))[0]))
+    arrays = []
+    for layout in layouts:
+        if "texts" in layout:
+            array = np.array([bytes.fromhex(text) for text in layout["texts"]], object)
+        else:
+            dtype = _dtype(layout["dtype"])
+            size = int(np.prod(layout["shape"], dtype=np.int64)) * dtype.itemsize
+            array = np.frombuffer(_exactly(pipe, size), dtype)
+            if spill is not None and size > _MOST_BYTES_IN_MEMORY:
+                start = spill.seek(0, os.SEEK_END)
+                spill.write(array.view(np.uint8).data)
+                spill.flush()
+                array = np.asarray(np.memmap(spill, dtype, "r", start, array.shape))
+        arrays.append(array.reshape(layout["shape"]))
+    return fields, arrays
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(
+        name if hasattr(np, name + "_") or hasattr(np, name) else getattr(importlib.import_module("ml_dtypes"), name)
+    )
+
+
+def _exactly(pipe: IO[bytes], size: int) -> bytes:
+    data = pipe.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data
+
+
+def serve(answer: Callable[[dict[str, Any], list[Array]], Message]) -> None:
+    """Answer requests until the parent closes the pipe."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # runtimes print to standard output too
+    with contextlib.suppress(EOFError, KeyboardInterrupt, BrokenPipeError):
+        while True:
+            send(replies, *answer(*receive(sys.stdin.buffer)))
+
+
+def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
+    """The first array is the model, and the others are its inputs. Without a model, only the runtime is loaded."""
+    runtime = importlib.import_module(request["module"])
+    if not arrays:
+        return {}, []
+    content, *inputs = arrays
+    reply: dict[str, Any] = {"error": None, "shapes": [], "tensors": []}
+    values, interpreter = [], None
+    try:
+        interpreter = runtime.Interpreter(
+            model_content=content.tobytes(),
+            experimental_op_resolver_type=runtime.OpResolverType[request["resolver"]],
+            experimental_preserve_all_tensors=request["keep_all"],
+        )
+        details = interpreter.get_input_details()
+        for position, shape in enumerate(request["shapes"]):
+            if list(details[position]["shape"]) != shape:
+                interpreter.resize_tensor_input(details[position]["index"], shape)
+        interpreter.allocate_tensors()
+        if request["invoke"]:
+            for position, value in enumerate(inputs):
+                interpreter.set_tensor(
+                    details[position]["index"], value.astype(bytes) if value.dtype == object else value
+                )
+            interpreter.invoke()
+            for index in request["tensors"]:
+                if (result := _read(interpreter, index)) is not None:
+                    values.append(result)
+                    reply["tensors"].append(index)
+    except (RuntimeError, ValueError) as error:
+        reply["error"] = f"{type(error).__name__}: {error}"
+    if interpreter is not None and (request["keep_all"] or not request["invoke"] or reply["error"]):
+        with contextlib.suppress(RuntimeError, ValueError):
+            reply["shapes"] = [(d["index"], d["shape"].tolist()) for d in interpreter.get_tensor_details()]
+    return reply, values
+
+
+def _read(interpreter: Any, index: int) -> Array | None:
+    try:
+        return np.asarray(interpreter.get_tensor(index))
+    except ValueError:  # it has no memory: it is empty, or a delegate kept it to itself
+        detail = next((d for d in interpreter.get_tensor_details() if d["index"] == index), None)
+        return np.zeros(detail["shape"], detail["dtype"]) if detail and 0 in detail["shape"] else None
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    serve(interpret)

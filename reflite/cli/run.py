@@ -1,0 +1,64 @@
+"""`reflite run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reflite.cli import console, options
+from reflite.files import refuse_to_overwrite
+
+
+def run(
+    model: options.ModelPath,
+    inputs: options.Inputs = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Save the outputs, in output order.")] = None,
+    shape: options.Shapes = None,
+    normalize: options.Normalize = None,
+    seed: options.Seed = 0,
+    runtime: options.Runtime = None,
+    delegate: options.Delegate = None,
+    backend: options.GpuBackend = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+    limit: options.Limits = None,
+) -> None:
+    """Run a model: plainly, as an old release, or as a GPU."""
+    from reflite.backends import local
+    from reflite.model.read import load
+    from reflite.report.values import outputs_json, outputs_text
+    from reflite.runtime.archives import save_arrays
+    from reflite.runtime.failure import NodeError
+
+    refuse_to_overwrite(output, model, *options.input_files(inputs))
+    loaded = load(model)
+    feed = options.feed_from(loaded, inputs, shape, normalize)
+    try:
+        with console.progress("Running") as advance:
+            outputs = local.run(
+                loaded,
+                feed,
+                seed=seed,
+                runtime=runtime,
+                delegate=delegate,
+                backend=backend,
+                precision=precision,
+                progress=advance,
+            )
+    except NodeError as error:
+        if error.is_unknown_op or not error.is_refusal:
+            raise
+        if as_json:
+            console.say_json({"outputs": [], "random_inputs": feed.is_random, "error": str(error)})
+        console.complain(str(error))
+        console.finish(fault=True)
+    if output:
+        save_arrays(output, outputs, [loaded.main.tensors[index].name for index in loaded.main.outputs])
+    if as_json:
+        console.say_json(
+            {"outputs": outputs_json(loaded.main, outputs), "random_inputs": feed.is_random, "error": None}
+        )
+    else:
+        console.say(outputs_text(loaded.main, outputs))
+        if feed.is_random:
+            console.say(f"\nnote: inputs not given with --input were random (seed {seed}).")

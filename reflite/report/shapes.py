@@ -1,0 +1,46 @@
+"""The shape table as text and JSON."""
+
+from itertools import groupby
+from typing import Any
+
+from reflite.diagnose.shape_table import ShapeTable, TensorShape
+from reflite.kernels.shape import shape_text
+from reflite.model.graph import Model, Subgraph
+from reflite.report.text import counted, table, wrapped
+
+
+def shapes_json(result: ShapeTable) -> dict[str, Any]:
+    tensors = [{name: getattr(row, name) for name in TensorShape.__slots__} for row in result.tensors]
+    return {"tensors": tensors, "errors": result.errors, "notes": result.notes}
+
+
+def shapes_text(result: ShapeTable, model: Model) -> str:
+    parts = []
+    for number, rows in groupby(result.tensors, lambda row: row.subgraph):
+        graph = model.subgraphs[number]
+        shown = [row for row in rows if row.node is not None or row.index in graph.inputs]
+        shown.sort(key=lambda row: -1 if row.node is None else row.node)
+        parts.append((f"subgraph {number}\n" if len(model.subgraphs) > 1 else "") + _subgraph_table(shown, graph))
+    parts += [wrapped(f"note: {note}") for note in result.notes]
+    parts += ["\n".join(map(wrapped, f"error: {error}".split("\n"))) for error in result.errors]
+    if conflicts := sum(row.conflict for row in result.tensors):
+        parts.append(f"error: {counted(conflicts, 'inferred shape')}, marked with !, cannot be the other shapes shown.")
+    return "\n\n".join(parts)
+
+
+def _subgraph_table(rows: list[TensorShape], graph: Subgraph) -> str:
+    official = any(row.official is not None for row in rows)
+    lines = [["node", "tensor", "name", "stored", "inferred", *["official"] * official]]
+    for row in rows:
+        mark = " !" if row.conflict else " (assumed)" if row.assumed else ""
+        lines.append(
+            [
+                "input" if row.node is None else f"{row.node} {graph.nodes[row.node].op}",
+                str(row.index),
+                row.name,
+                str(graph.tensors[row.index].open_shape),
+                shape_text(row.inferred) + mark,
+                *[shape_text(row.official)] * official,
+            ]
+        )
+    return table(lines, elastic=2)
