@@ -73,12 +73,12 @@ def gather_nd(x: Spec, indices: Spec) -> Prepared:
 
     def run(x: Array, indices: Array) -> Array:
         rows = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
-        return rows[_flat_positions(indices, x.shape)].reshape(known(shape))
+        return rows[flat_positions(indices, x.shape)].reshape(known(shape))
 
     return Prepared([x.like(shape)], run)
 
 
-def _flat_positions(coordinates: Array, shape: tuple[int, ...]) -> Array:
+def flat_positions(coordinates: Array, shape: tuple[int, ...]) -> Array:
     """Row-major positions within the leading axes of a shape, for coordinates along the last axis."""
     positions = np.zeros(math.prod(coordinates.shape[:-1]), np.int64)
     for axis in range(coordinates.shape[-1]):
@@ -106,7 +106,7 @@ def scatter_nd(indices: Spec, updates: Spec, shape: Spec) -> Prepared:
 
     def run(indices: Array, updates: Array, _: Array) -> Array:
         dims = known(target)
-        positions = _flat_positions(indices, dims)
+        positions = flat_positions(indices, dims)
         rows = np.zeros((math.prod(dims[:depth]), *dims[depth:]), updates.dtype)
         np.add.at(rows, positions, updates.reshape(len(positions), *dims[depth:]))
         return rows.reshape(dims)
@@ -133,7 +133,7 @@ def sparse_to_dense(indices: Spec, shape: Spec, values: Spec, default: Spec) -> 
 
     def run(indices: Array, _: Array, values: Array, default: Array) -> Array:
         dense = filled(known(target), default)
-        dense.put(_flat_positions(indices.reshape(known([count, depth])), dense.shape), values)
+        dense.put(flat_positions(indices.reshape(known([count, depth])), dense.shape), values)
         return dense
 
     return Prepared([values.like(target)], run)

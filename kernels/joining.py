@@ -17,6 +17,7 @@ from reflite.kernels.checks import (
 )
 from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import Array
+from reflite.kernels.fixed_point import round_half_away
 from reflite.kernels.fused import Activation
 from reflite.kernels.movement import (
     COMMON,
@@ -31,6 +32,7 @@ from reflite.kernels.movement import (
     single,
     vector,
 )
+from reflite.kernels.quantization import saturate
 from reflite.kernels.shape import Dim, Shape, Undetermined, first_known, sum_dims
 from reflite.kernels.spec import Spec
 
@@ -77,9 +79,8 @@ def _rescaling(part: Spec, out: Spec) -> Array:
     scale, zero_point = scale_and_zero_point(part)
     target = require_quantized(out, "output")
     ratio = np.float32(scale) * (np.float32(1) / np.float32(target.scale))
-    real = (np.arange(256, dtype=np.float32) * ratio + np.float32(-zero_point) * ratio).astype(np.float64)
-    table: Array = np.clip(np.trunc(real + np.copysign(0.5, real)) + target.zero_point, 0, 255).astype(np.uint8)
-    return table
+    steps = round_half_away(np.arange(256, dtype=np.float32) * ratio + np.float32(-zero_point) * ratio)
+    return saturate(steps + target.zero_point, t.UINT8)
 
 
 @op("PACK", moves_data=True)

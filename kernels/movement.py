@@ -9,6 +9,7 @@ from reflite.errors import OpError
 from reflite.kernels import dtypes as t
 from reflite.kernels.checks import require, require_equal, require_rank, require_same_type, require_type
 from reflite.kernels.dtypes import Array, DType
+from reflite.kernels.quantization import scale_of, zero_point_of
 from reflite.kernels.shape import Dim, Undetermined
 from reflite.kernels.spec import Spec
 
@@ -23,15 +24,14 @@ WORDS = (*COMMON, t.INT16, t.BOOL, *HALVES, *FLOAT8S, t.UINT16, t.UINT32, t.UINT
 
 
 def scale_and_zero_point(spec: Spec) -> tuple[float, int]:
-    """As the official kernels read them: zeros, unless there is one pair for the whole tensor."""
-    return (0.0, 0) if spec.quant is None or spec.quant.per_channel else (spec.quant.scale, spec.quant.zero_point)
+    return scale_of(spec), zero_point_of(spec)
 
 
 def require_same_quantization(x: Spec, out: Spec, role: str = "input") -> None:
     (scale, zero_point), (out_scale, out_zero_point) = scale_and_zero_point(x), scale_and_zero_point(out)
     if (scale, zero_point) != (out_scale, out_zero_point):
         raise OpError(
-            f"it cannot rescale, but its {role} has {x.quant or 'no quantization'} and its output {out.quant or 'none'}",
+            f"it cannot rescale from its {role} ({x.quant or 'plain'}) to its output ({out.quant or 'plain'})",
             None if zero_point == out_zero_point else (zero_point, out_zero_point),
         )
 
@@ -39,7 +39,7 @@ def require_same_quantization(x: Spec, out: Spec, role: str = "input") -> None:
 def require_symmetric_int16(*specs: Spec) -> None:
     for spec in specs:
         if spec.dtype == t.INT16:
-            require_equal(scale_and_zero_point(spec)[1], 0, "an int16 tensor's zero point must be 0")
+            require_equal(zero_point_of(spec), 0, "an int16 tensor's zero point must be 0")
 
 
 def require_moved(x: Spec, out: Spec, allowed: Collection[DType], *, same_quantization: bool = False) -> None:
