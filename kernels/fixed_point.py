@@ -19,6 +19,11 @@ def wrap_int32(x: Array) -> Array:
     return wide(np.asarray(x).astype(np.int32))
 
 
+def to_int32(x: Array) -> Array:
+    """C's cast of a float on x86-64: it truncates, and NaN or a value out of range becomes the lowest integer."""
+    return wide(np.where(np.abs(x) < 2.0**31, x, INT32_MIN))
+
+
 def round_half_away(x: ArrayLike) -> Array:
     """C's round(), in the float type given. NumPy's own rounds halves to even."""
     x = np.asarray(x)

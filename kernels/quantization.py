@@ -1,5 +1,6 @@
 """Moving between real numbers and their stored integers."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reflite.errors import OpError
-from reflite.kernels.dtypes import Array, DType
-from reflite.kernels.fixed_point import round_half_away
+from reflite.kernels.checks import require_equal
+from reflite.kernels.dtypes import Array, DType, type_name
+from reflite.kernels.fixed_point import round_half_away, to_int32, wrap_int32
 from reflite.kernels.fused import Activation
 from reflite.kernels.shape import shape_text
 from reflite.kernels.spec import Quantization, Spec
@@ -33,6 +35,26 @@ def scale_of(spec: Spec) -> float:
 
 def zero_point_of(spec: Spec) -> int:
     return spec.quant.zero_point if spec.quant and not spec.quant.per_channel else 0
+
+
+def ratio(x: Spec, out: Spec) -> float:
+    """The input's scale over the output's, divided in float32."""
+    return float(np.float32(scale_of(x)) / np.float32(scale_of(out)))
+
+
+def power_of_two(spec: Spec) -> int | None:
+    """The exponent, if the scale is within 0.07% of a power of two."""
+    if not 0 < scale_of(spec) < math.inf:
+        return None
+    exponent = math.log2(scale_of(spec))
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
+
+def require_symmetric(*specs: Spec, role: str = "") -> None:
+    for spec in specs:
+        if spec.quant and spec.quant.zero_points.any():
+            first = int(spec.quant.zero_points[spec.quant.zero_points != 0][0])
+            require_equal(first, 0, f"its {role or type_name(spec.dtype) + ' tensors'} must have zero point 0")
 
 
 def spread(parameters: Array, quant: Quantization, shape: tuple[int, ...]) -> Array:
@@ -60,7 +82,7 @@ def dequantize(stored: Array, quant: Quantization) -> Array:
 def quantize(real: Array, quant: Quantization, dtype: DType) -> Array:
     """The nearest stored integers, with halves rounded away from zero."""
     steps = round_half_away(real / spread(quant.scales, quant, real.shape).astype(np.float32))
-    return saturate(steps + spread(quant.zero_points, quant, real.shape).astype(np.float32), dtype)
+    return saturate(wrap_int32(to_int32(steps) + spread(quant.zero_points, quant, real.shape)), dtype)
 
 
 def activation_range(activation: Activation, out: Spec) -> tuple[int, int]:

@@ -1,0 +1,195 @@
+"""What ops with weights share: each states its sum of products once, and runs in any of three arithmetics.
+
+Integers are multiplied as floats, on BLAS. That is exact while no partial sum passes 2**24 in float32, or 2**53 in
+float64.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from reflite.kernels.checks import require, require_equal, require_quantized, require_type
+from reflite.kernels.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, Array, DType, type_name
+from reflite.kernels.fused import Activation
+from reflite.kernels.packing import packed
+from reflite.kernels.quantization import (
+    activation_range,
+    integer_range,
+    quantize_rows,
+    require_symmetric,
+    scale_of,
+    zero_point_of,
+)
+from reflite.kernels.requantization import Rescaler, Target, widened
+from reflite.kernels.spec import Spec
+
+Layer = Callable[[Array, Array, Array | None], Array]
+"""Takes the input, the weights and the bias."""
+
+
+class Product(NamedTuple):
+    """A sum of products, on floats."""
+
+    apply: Callable[[Array, Array], Array]
+    """Takes the input and the arranged weights. Returns a new contiguous array, with channels last."""
+    arrange: Callable[[Array], Array]
+    """Puts the weights in the order that `apply` wants."""
+    channel_axis: int = 0
+    """The axis of the stored weights that counts output channels."""
+
+
+def clamp(x: Array, activation: Activation) -> Array:
+    """Apply a fused activation in place. Like the official kernels, NONE turns infinity into the largest float."""
+    x = np.asarray(x)
+    return x.clip(*activation_bounds(activation, x.dtype), out=x)
+
+
+def activation_bounds(activation: Activation, dtype: DType) -> tuple[Array, Array]:
+    key = activation, dtype
+    if key not in _BOUNDS:
+        least, most = (-np.finfo(dtype).max, np.finfo(dtype).max) if dtype.kind == "f" else integer_range(dtype)
+        low, high = activation.bounds
+        _BOUNDS[key] = np.array(least if low is None else low).astype(dtype), np.array(high or most, dtype)
+    return _BOUNDS[key]
+
+
+_BOUNDS: dict[tuple[Activation, DType], tuple[Array, Array]] = {}
+
+
+def target_of(out: Spec, activation: Activation = Activation.NONE) -> Target:
+    return Target(out.dtype, zero_point_of(out), *activation_range(activation, out))
+
+
+def float_layer(product: Product, activation: Activation) -> Layer:
+    arranged = packed(product.arrange)
+    bias_row: packed[Array] | None = None
+
+    def run(x: Array, weights: Array, bias: Array | None) -> Array:
+        nonlocal bias_row
+        sums = product.apply(x, arranged(weights))
+        if bias is not None and sums.size:
+            rows = sums.size // bias.size
+            bias_row = bias_row or packed(lambda bias: widened(bias.ravel(), rows))
+            row = bias_row(bias)
+            sums.reshape(-1, row.size)[...] += row
+        return clamp(sums, activation)
+
+    return run
+
+
+def integer_layer(
+    product: Product, x: Spec, weights_zero: int, scales: Callable[[], Array], target: Target, rule: type[Rescaler]
+) -> Layer:
+    """`scales` gives the real factor from sums to output steps: one, or one for each channel."""
+    input_zero = zero_point_of(x)
+    least, most = integer_range(x.dtype)
+    arranged = packed(lambda w: exact_weights(product, w, weights_zero, input_zero - least, most - input_zero))
+    rescaler: packed[Rescaler] | None = None
+
+    def run(x: Array, weights: Array, bias: Array | None) -> Array:
+        nonlocal rescaler
+        matrix = arranged(weights)
+        sums = product.apply(centered(x, input_zero, matrix.dtype), matrix)
+        if not sums.size:
+            return sums.astype(target.dtype)
+        shape = rows, channels = sums.size // sums.shape[-1], sums.shape[-1]
+        rescaler = rescaler or packed(
+            lambda bias: rule(
+                np.zeros(channels) if bias is None else bias.ravel(), np.broadcast_to(scales(), channels), target, rows
+            )
+        )
+        return rescaler(bias)(sums.reshape(shape)).reshape(sums.shape)
+
+    return run
+
+
+def dynamic_range_layer(product: Product, weights: Spec, asymmetric: bool, activation: Activation) -> Layer:
+    """Float in and out, with integer weights: each entry of the input's first axis is quantized by its own range."""
+    scales = weights.quant.scales if weights.quant else np.zeros(1, np.float32)
+    reach = 255 if asymmetric else 127
+    # Early converters stored signed weights in uint8 tensors.
+    arranged = packed(lambda w: exact_weights(product, w.view(INT8) if w.dtype == UINT8 else w, 0, reach, reach))
+
+    def run(x: Array, weights: Array, bias: Array | None) -> Array:
+        matrix = arranged(weights)
+        rows = quantize_rows(x.reshape(len(x), math.prod(x.shape[1:])), asymmetric)
+        steps = (rows.values - rows.zero_points).astype(matrix.dtype, copy=False).reshape(x.shape)
+        sums = product.apply(steps, matrix).astype(np.float32, copy=False)
+        sums *= rows.scales.reshape(-1, *[1] * (sums.ndim - 1)) * scales
+        if bias is not None:
+            sums += bias.ravel()
+        return clamp(sums, activation)
+
+    return run
+
+
+def centered(stored: Array, zero_point: int, dtype: DType) -> Array:
+    values = stored.astype(dtype)
+    if zero_point:
+        values -= zero_point
+    return values
+
+
+def exact_weights(product: Product, weights: Array, zero_point: int, below: int, above: int) -> Array:
+    """Arranged weights, in the narrowest float that sums them exactly against any input in [-below, above]."""
+    values = centered(weights, zero_point, FLOAT32)
+    least, most = integer_range(weights.dtype)
+    terms = values.size // max(1, values.shape[product.channel_axis])
+    if terms * max(zero_point - least, most - zero_point) * max(below, above) > 2**24:
+        others = tuple(axis for axis in range(values.ndim) if axis != product.channel_axis)
+        total, imbalance = np.abs(values).sum(others, np.float64), np.abs(values.sum(others, np.float64))
+        below, above = max(below, 0), max(above, 0)
+        worst = (total * (below + above) + imbalance * abs(above - below)) / 2
+        if worst.max(initial=0) > 2**24:
+            values = values.astype(FLOAT64)
+    return product.arrange(values)
+
+
+def channel_scales(x: Spec, weights: Spec, out: Spec) -> Array:
+    """Input scale * weight scale / output scale, in float64."""
+    return scale_of(x) * require_quantized(weights).scales.astype(np.float64) / scale_of(out)
+
+
+def tensor_scale(x: Spec, weights: Spec, out: Spec) -> Array:
+    """The same for the older kernels, which take the first product in float32."""
+    return np.asarray(np.float64(np.float32(scale_of(x)) * np.float32(scale_of(weights))) / scale_of(out))
+
+
+def require_bias(bias: Spec | None, x: Spec, weights: Spec, channel_axis: int) -> None:
+    """One value for each output channel, of the type that suits the input."""
+    if bias is not None:
+        require_type(
+            bias, (FLOAT32,) if x.dtype == FLOAT32 else (INT32, INT64) if x.dtype == INT16 else (INT32,), "bias"
+        )
+        require_equal(
+            bias.size, weights.shape[channel_axis], "its bias does not have one value for each output channel"
+        )
+
+
+def require_channel_scales(weights: Spec, channel_axis: int) -> None:
+    quant = require_quantized(weights, "weight tensor")
+    if quant.per_channel:
+        channels = weights.shape[channel_axis]
+        require_equal(quant.scales.size, channels, "its weights do not have one scale for each output channel")
+        require(0 <= quant.axis < weights.rank, f"its weights are quantized along axis {quant.axis}, which they lack")
+        require_equal(channels, weights.shape[quant.axis], f"its weights' scales do not fit their axis {quant.axis}")
+
+
+def require_bias_scale(x: Spec, weights: Spec, bias: Spec | None, out: Spec) -> None:
+    """The bias is added to the sums as it is, so it must be on their scale."""
+    if bias is not None:
+        expected = scale_of(x) * scale_of(weights)
+        require(
+            abs(expected - scale_of(bias)) <= 0.02 * scale_of(out) and scale_of(out),
+            f"its bias has scale {scale_of(bias):g}, but input scale times weight scale is {expected:g}",
+        )
+
+
+def require_16_bit_layer(x: Spec, bias: Spec | None, out: Spec, bias_type: DType) -> None:
+    require_symmetric(x, out)
+    if bias_type != FLOAT32:
+        require(bias_type in (INT32, INT64), f"its quantized_bias_type is {type_name(bias_type)}, not int32 or int64")
+        if bias is not None:
+            require_type(bias, (bias_type,), "bias")
