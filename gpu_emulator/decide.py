@@ -1,0 +1,169 @@
+"""What a GPU delegate does with a model, stage by stage: gate, rules, partitions, graph build, backend."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from reflite.errors import UsageError
+from reflite.gpu_emulator import cost
+from reflite.gpu_emulator.backend_limits import Objection, objections
+from reflite.gpu_emulator.building import build
+from reflite.gpu_emulator.delegates import BACKENDS, CLASSIC, LITERT, Delegate, delegate_named
+from reflite.gpu_emulator.device_log import device_log, gate_message
+from reflite.gpu_emulator.gate import first_dynamic_tensor
+from reflite.gpu_emulator.gpu_graph import BuildFailure, GpuGraph
+from reflite.gpu_emulator.hazards import graph_warnings, node_warnings
+from reflite.gpu_emulator.partition import Partitioner
+from reflite.gpu_emulator.rules import broken_rules
+from reflite.gpu_emulator.verdict import (
+    BrokenRule,
+    DelegateError,
+    DynamicTensor,
+    GpuWarning,
+    NodeVerdict,
+    Outcome,
+    Partition,
+    Verdict,
+)
+from reflite.gpu_emulator.view import GraphView, NodeView
+from reflite.model.graph import Model
+from reflite.runtime.plan import Plan
+from reflite.runtime.program import InputShapes, Program
+
+_UNPACKING = BrokenRule("unpacks-float16", "", "it unpacks a float16 constant, which the GPU reads directly")
+_NO_SPLIT = BrokenRule(
+    "split-needs-opencl", "Operation is not supported.", "without OpenCL the delegate takes no split"
+)
+
+
+@dataclass(frozen=True)
+class Delegation:
+    """A verdict, and the graphs behind it."""
+
+    verdict: Verdict
+    view: GraphView
+    graphs: tuple[GpuGraph, ...] = ()
+
+
+def decide(
+    model: Model,
+    *,
+    delegate: str = "gpu",
+    backend: str | None = None,
+    shapes: InputShapes | None = None,
+    max_delegated_partitions: int = 1,
+) -> Verdict:
+    """Without a backend, each backend's own objections are warnings and leave the outcome alone."""
+    return delegation(model, delegate_named(delegate), backend, shapes, max_delegated_partitions).verdict
+
+
+def delegation(
+    model: Model, delegate: Delegate, backend: str | None, shapes: InputShapes | None, most_partitions: int = 1
+) -> Delegation:
+    _check_options(delegate, backend, most_partitions)
+    program = Program(model)
+    plan = program.plan(shapes, trust_stored=True)
+    view = GraphView(plan)
+    nodes = tuple(_judge(node, delegate, backend) for node in view.nodes)
+    verdict, graphs = Verdict(delegate.name, backend, "fails", (), nodes), ()
+    dynamic = first_dynamic_tensor(program, plan)
+    if error := _refusal_as_a_whole(plan, delegate, dynamic):
+        verdict = replace(verdict, error=error, dynamic=dynamic if error.stage == "gate" else None)
+    else:
+        partitioner = Partitioner(view)
+        verdict = _partitioned(verdict, view, partitioner, most_partitions)
+        try:
+            graphs = tuple(build(view, group, delegate) for group in partitioner.kernels(set(verdict.delegated)))
+        except BuildFailure as failure:
+            verdict = replace(verdict, outcome="fails", error=failure.error)
+        verdict = _examined(verdict, view, graphs, delegate)
+    return Delegation(replace(verdict, log=device_log(verdict)), view, graphs)
+
+
+def _check_options(delegate: Delegate, backend: str | None, most_partitions: int) -> None:
+    if backend is not None and backend not in BACKENDS:
+        raise UsageError(f"There is no backend {backend!r}. Choose {' or '.join(BACKENDS)}.")
+    if backend is not None and delegate is not CLASSIC:
+        raise UsageError(
+            f"reflite knows the backends' limits for the delegate gpu only. Leave out the backend {backend}."
+        )
+    if most_partitions < 1:
+        raise UsageError(f"The delegate cannot take {most_partitions} partitions. Allow 1 or more.")
+
+
+def _judge(node: NodeView, delegate: Delegate, backend: str | None) -> NodeVerdict:
+    if node.unpacks_float16:
+        return NodeVerdict(node.index, node.op, (_UNPACKING,), unpacks_float16=True)
+    broken = [
+        BrokenRule(rule, message, reason, operand.index if operand else None)
+        for rule, (message, reason, operand) in broken_rules(node, delegate)
+    ]
+    if backend == "opengl" and node.op in ("SPLIT", "SPLIT_V"):
+        broken.insert(0, _NO_SPLIT)
+    return NodeVerdict(node.index, node.op, tuple(broken), work=cost.work_of(node))
+
+
+def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor | None) -> DelegateError | None:
+    graph = plan.graph
+    for index, tensor in enumerate(graph.tensors if delegate is LITERT else ()):
+        if tensor.is_variable:
+            reason = f"tensor {index} is a variable, and LiteRT's CompiledModel loads no model that has one"
+            node = next(iter(graph.consumers.get(index, ())), None)
+            return DelegateError("load", "Variable tensors not yet supported.", reason, node, index)
+    # An op that reflite does not know may well be registered by the app.
+    refused = next((error for error in plan.errors if error.is_refusal and not error.is_unknown_op), None)
+    if refused and (dynamic is None or dynamic.node is None or refused.index <= dynamic.node):
+        message = f"Node number {refused.index} ({refused.node.op}) failed to prepare."
+        reason = f"its CPU kernel refuses it before any delegate is asked: {refused.reason}"
+        return DelegateError("prepare", message, reason, refused.index)
+    if dynamic:
+        reason = f"tensor {dynamic.tensor} gets its size only at run time: {dynamic.reason}"
+        return DelegateError("gate", gate_message(dynamic.tensor), reason, dynamic.node, dynamic.tensor)
+    return None
+
+
+def _partitioned(verdict: Verdict, view: GraphView, partitioner: Partitioner, most: int) -> Verdict:
+    nodes = verdict.nodes
+    supported = {node.index for node in nodes if node.supported}
+    chosen = partitioner.choose(supported, most)
+    members = set(chosen)
+    outcome: Outcome = "none" if not chosen else "full" if len(chosen) == len(nodes) else "partial"
+    groups = [chosen] if outcome == "full" else partitioner.candidates(supported)
+    partitions = tuple(Partition(group, group[0] in members, sum(nodes[i].work for i in group)) for group in groups)
+    return replace(
+        verdict,
+        outcome=outcome,
+        delegated=chosen,
+        partitions=partitions,
+        warnings=tuple(_tie(partitions)),
+        gpu_share=cost.share(nodes, chosen),
+        crossings=cost.crossings(view, members),
+        stranding=cost.worst_stranding(partitioner, nodes, chosen, most),
+    )
+
+
+def _tie(partitions: tuple[Partition, ...]) -> Iterator[GpuWarning]:
+    smallest = min((len(partition.nodes) for partition in partitions if partition.delegated), default=0)
+    if rivals := [p for p in partitions if not p.delegated and len(p.nodes) == smallest]:
+        text = "its partition is as large as the chosen one; ties go through an unstable sort, so a device may pick it"
+        yield GpuWarning("partition-tie", rivals[0].nodes[0], text, "measured")
+
+
+def _examined(verdict: Verdict, view: GraphView, graphs: tuple[GpuGraph, ...], delegate: Delegate) -> Verdict:
+    """Add what can still go wrong once the nodes are chosen."""
+    warnings = [*verdict.warnings, *node_warnings([view.nodes[index] for index in verdict.delegated], delegate)]
+    for graph in graphs:
+        warnings += graph_warnings(graph, delegate, view.plan.graph.producers.get)
+    for backend in BACKENDS if delegate is CLASSIC else ():
+        found = [objection for graph in graphs for objection in objections(graph, backend)]
+        if verdict.backend is None:
+            warnings += [GpuWarning(o.code, o.node, o.reason, o.evidence, o.message, o.tensor) for o in found]
+        elif verdict.backend == backend and found:
+            verdict = replace(verdict, outcome="fails", error=_as_error(found[0]))
+    lost = tuple(sorted(tensor for graph in graphs for tensor in graph.lost_outputs))
+    return replace(verdict, warnings=tuple(dict.fromkeys(warnings)), lost_outputs=lost)
+
+
+def _as_error(objection: Objection) -> DelegateError:
+    return DelegateError(
+        "backend", objection.message, objection.reason, objection.node, objection.tensor, rule=objection.code
+    )

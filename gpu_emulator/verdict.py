@@ -1,0 +1,140 @@
+"""What a GPU delegate does with a model. Node and tensor numbers are those of the file's main subgraph."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Outcome = Literal["full", "partial", "none", "fails"]
+Evidence = Literal["measured", "read", "reported"]
+"""Seen on the real delegate, read in its source, or only reported by its users."""
+FailureStage = Literal["load", "prepare", "gate", "build", "transform", "backend"]
+
+
+@dataclass(frozen=True, slots=True)
+class BrokenRule:
+    rule: str
+    """The rule's name, as in the manual."""
+    message: str
+    """The delegate's own words."""
+    reason: str
+    """Ours: the tensor, the value and the limit."""
+    tensor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeVerdict:
+    index: int
+    op: str
+    broken: tuple[BrokenRule, ...] = ()
+    """Every rule that it breaks. The delegate stops at the first."""
+    unpacks_float16: bool = False
+    """A DEQUANTIZE of a float16 constant. It is refused without a word, and harmless: its readers bypass it."""
+    work: int = 0
+    """Multiply-adds, or for an op without any the values that it touches."""
+
+    @property
+    def supported(self) -> bool:
+        return not self.broken
+
+    @property
+    def message(self) -> str:
+        return self.broken[0].message if self.broken else ""
+
+    @property
+    def reason(self) -> str:
+        return self.broken[0].reason if self.broken else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """Supported nodes that can run as one step."""
+
+    nodes: tuple[int, ...]
+    delegated: bool
+    work: int
+
+
+@dataclass(frozen=True, slots=True)
+class DelegateError:
+    stage: FailureStage
+    message: str
+    """The delegate's own words. Empty for a crash, which leaves none."""
+    reason: str
+    node: int | None = None
+    tensor: int | None = None
+    crashes: bool = False
+    """The whole process dies."""
+    rule: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class DynamicTensor:
+    """The first tensor whose size the runtime knows only while it runs."""
+
+    tensor: int
+    node: int | None
+    """The node that makes it."""
+    operand: int | None
+    """The tensor that would have to be constant, if there is one."""
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class GpuWarning:
+    """Something that the delegate accepts and then gets wrong, or that only some devices refuse."""
+
+    code: str
+    node: int | None
+    text: str
+    evidence: Evidence
+    message: str = ""
+    """What the device would log, if anything."""
+    tensor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Crossing:
+    """A tensor that is copied between the processors in mid-run."""
+
+    tensor: int
+    to: Literal["gpu", "cpu"]
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stranding:
+    """The refused nodes that keep most work off the GPU: all those of one op that break the same rule."""
+
+    node: int
+    """The one of them to look at first."""
+    alike: tuple[int, ...]
+    """All of them."""
+    nodes_gained: int
+    share_gained: float
+    """How much more of the arithmetic would be on the GPU if they were supported."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    delegate: str
+    backend: str | None
+    outcome: Outcome
+    delegated: tuple[int, ...]
+    """The nodes that the delegate claims. If it then fails to build them, they are still listed here."""
+    nodes: tuple[NodeVerdict, ...]
+    partitions: tuple[Partition, ...] = ()
+    error: DelegateError | None = None
+    dynamic: DynamicTensor | None = None
+    warnings: tuple[GpuWarning, ...] = ()
+    gpu_share: float = 0.0
+    """The share of the arithmetic that is in the claimed nodes, from 0 to 1."""
+    crossings: tuple[Crossing, ...] = ()
+    stranding: Stranding | None = None
+    lost_outputs: tuple[int, ...] = ()
+    """Tensors that the delegate owes to the rest of the model and never writes."""
+    log: tuple[str, ...] = ()
+    """What the device would print, a line each."""
+
+    @property
+    def refused(self) -> tuple[NodeVerdict, ...]:
+        """The nodes that the delegate objects to, without the harmless DEQUANTIZEs of float16 constants."""
+        return tuple(node for node in self.nodes if node.broken and not node.unpacks_float16)
