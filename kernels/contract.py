@@ -4,6 +4,7 @@ An op takes its inputs' `Spec`s by position and its options by keyword, checks t
 outputs' specs and a function that computes them. Besides its options it may ask, by keyword, for any of:
 
     out, outs         the declared type and quantization of its first output, or of all. Their shapes are withheld.
+    stored_shapes     those shapes after all, for the few ops that have no other source for them
     intermediates     the same for the node's intermediate tensors
     version           the op version in the file
     custom_options    a custom op's raw bytes; `attributes` gives them decoded as a flexbuffer map
@@ -16,8 +17,8 @@ once, and a run be checkpointed by copying a dict.
 
 import inspect
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from reflite.errors import OpError
@@ -63,7 +64,7 @@ F = TypeVar("F", bound=OpFunction)
 
 class _Parameters(NamedTuple):
     operands: tuple[inspect.Parameter, ...]
-    variadic: bool
+    variadic: inspect.Parameter | None
     keywords: dict[str, bool]
     """Whether each one is required."""
 
@@ -74,19 +75,20 @@ class Op:
     function: OpFunction
     moves_data: bool = False
     """It only rearranges its first input (all inputs, if variadic), so partly known shapes fold through it."""
+    alteration: OpFunction | None = None
 
     @cached_property
     def _parameters(self) -> _Parameters:
         parameters = inspect.signature(self.function).parameters.values()
         return _Parameters(
             tuple(p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)),
-            any(p.kind is p.VAR_POSITIONAL for p in parameters),
+            next((p for p in parameters if p.kind is p.VAR_POSITIONAL), None),
             {p.name: p.default is p.empty for p in parameters if p.kind is p.KEYWORD_ONLY},
         )
 
     @property
     def variadic(self) -> bool:
-        return self._parameters.variadic
+        return self._parameters.variadic is not None
 
     @property
     def arity(self) -> int:
@@ -108,7 +110,13 @@ class Op:
                 raise OpError("it has no output" if name == "out" else f"its option {name} is missing")
         if "activation" in keywords:
             keywords["activation"] = Activation.named(keywords["activation"])
+        if self.alteration:
+            return self.alteration(partial(self.function, **keywords), *self._operands(inputs))
         return self.function(*self._operands(inputs), **keywords)
+
+    def altered(self, alteration: OpFunction) -> "Op":
+        """This op, changed by a function that gets the original (with its options bound) and then the operands."""
+        return replace(self, alteration=alteration)
 
     def _operands(self, inputs: Sequence[Spec | None]) -> list[Spec | None]:
         if len(inputs) > self.arity and not self.variadic:
@@ -116,7 +124,7 @@ class Op:
         operands = [*inputs, *[None] * (self.arity - len(inputs))]
         for position, operand in enumerate(operands):
             if operand is None:
-                parameter = self._parameters.operands[position] if position < self.arity else None
+                parameter = self._parameters.operands[position] if position < self.arity else self._parameters.variadic
                 if parameter is None or not (parameter.default is None or "None" in str(parameter.annotation)):
                     raise OpError(f"its input {position}{f' ({parameter.name})' if parameter else ''} is missing")
         return operands

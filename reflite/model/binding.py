@@ -70,6 +70,9 @@ def keywords_for(op: Op, node: Node, tensors: Sequence[Tensor]) -> dict[str, Any
     offered = {"version": node.version, "outs": outs, **node.options}
     if outs:
         offered["out"] = outs[0]
+    if op.wants("stored_shapes"):
+        results = [tensors[index] for index in node.outputs]
+        offered["stored_shapes"] = [t.open_shape if t.shape or t.has_rank else None for t in results]
     if op.wants("intermediates"):
         offered["intermediates"] = [declared(tensors, index) for index in node.intermediates if index != ABSENT]
     if op.wants("custom_options") or op.wants("attributes"):
