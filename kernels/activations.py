@@ -20,6 +20,8 @@ from reflite.kernels.fixed_point import (
     wide,
 )
 from reflite.kernels.quantization import power_of_two, ratio, saturate, scale_of, zero_point_of
+from reflite.kernels.packing import packed
+from reflite.kernels.requantization import widened
 from reflite.kernels.shape import broadcast_shapes
 from reflite.kernels.spec import Spec
 from reflite.kernels.tables import in_float64, logistic_int16, sampled, tabulated, tanh_int16
@@ -52,12 +54,11 @@ _relu("RELU_0_TO_1", 0, 1)
 def leaky_relu(x: Spec, *, out: Spec, alpha: float) -> Prepared:
     """x, or alpha * x where x is negative."""
     if not is_quantized(x, out, FLOAT32, UINT8, INT8, INT16):
-        return elementwise(x, lambda x: _leak(x, np.array(alpha, np.float32)))
+        return elementwise(x, lambda x: _leak(x, np.array(alpha, np.float32), 0 != alpha <= 1))
 
     def quantized(stored: Array) -> Array:
         steps = stored - zero_point_of(x)
-        slope = np.float32(scale_of(x)) * np.float32(alpha) / np.float32(scale_of(out))
-        leaked = rescale(steps, abs(slope)) * (-1 if slope < 0 else 1)
+        leaked = rescale(steps, abs(alpha) * ratio(x, out)) * (-1 if alpha < 0 else 1)
         return saturate(np.where(steps < 0, leaked, rescale(steps, ratio(x, out))) + zero_point_of(out), x.dtype)
 
     return elementwise(x, tabulated(quantized, x.dtype))
@@ -73,15 +74,26 @@ def prelu(x: Spec, alpha: Spec, *, out: Spec) -> Prepared:
 
     def quantized(stored: Array, slopes: Array) -> Array:
         steps = wide(stored) - zero_point_of(x)
-        slope_scale = np.float32(scale_of(x)) * np.float32(scale_of(alpha)) / np.float32(scale_of(out))
-        leaked = rescale(steps * (wide(slopes) - zero_point_of(alpha)), slope_scale)
+        leaked = rescale(steps * (wide(slopes) - zero_point_of(alpha)), scale_of(alpha) * ratio(x, out))
         return saturate(np.where(steps < 0, leaked, rescale(steps, ratio(x, out))) + zero_point_of(out), x.dtype)
 
-    return Prepared([x.like(shape)], _leak if x.dtype == FLOAT32 else quantized)
+    slope_row = packed(lambda slopes: widened(slopes.ravel(), math.prod(shape.static[:-1])))
+    is_gentle = packed(lambda slopes: bool(((slopes <= 1) & (slopes != 0)).all()))
+
+    def real(x: Array, slopes: Array) -> Array:
+        if not (x.size and x.shape[-1:] == slopes.shape[-1:] == (slopes.size,)):
+            return _leak(x, slopes, is_gentle(slopes))
+        row = slope_row(slopes)
+        return _leak(x.reshape(-1, row.size), row, is_gentle(slopes)).reshape(x.shape)
+
+    return Prepared([x.like(shape)], real if x.dtype == FLOAT32 else quantized)
 
 
-def _leak(x: Array, slope: Array) -> Array:
-    """Faster than np.where, which stalls on every change of sign."""
+def _leak(x: Array, slope: Array, gentle: bool) -> Array:
+    """Avoids np.where, which stalls on every change of sign. A gentle slope is at most 1, and is not 0."""
+    if gentle:
+        leaked = np.asarray(x * slope)
+        return np.asarray(np.maximum(x, leaked, out=leaked))
     zero = np.float32(0)
     result = np.asarray(x.clip(np.float32(-np.inf), zero))
     result *= slope

@@ -33,7 +33,7 @@ from reflite.kernels.fixed_point import (
 )
 from reflite.kernels.fused import Activation
 from reflite.kernels.layers import clamp, target_of
-from reflite.kernels.quantization import power_of_two, require_symmetric, scale_of, zero_point_of
+from reflite.kernels.quantization import power_of_two, ratio, require_symmetric, scale_of, zero_point_of
 from reflite.kernels.shape import broadcast_shapes, first_known
 from reflite.kernels.spec import Spec
 from reflite.kernels.tables import Binary, tabulated_pairs
@@ -78,7 +78,7 @@ def sub(a: Spec, b: Spec, *, out: Spec, activation: Activation, pot_scale_int16:
 
 
 def _quantized_sum(combine: Binary, a: Spec, b: Spec, out: Spec, activation: Activation, may_shift: bool) -> Binary:
-    require_same_type(a, out)
+    out = Spec(a.dtype, None, out.quant)  # the official kernels overwrite the declared type
     _require_scales(a, b, out)
     if a.dtype == INT16:
         require_symmetric(a, b, out)
@@ -135,8 +135,8 @@ def mul(a: Spec, b: Spec, *, out: Spec, activation: Activation) -> Prepared:
         return Prepared([result], _clamped(np.multiply, activation))
     if a.dtype == INT16:
         require_symmetric(a, b, out)
-    first, second, last = (np.float32(scale_of(spec)) for spec in (a, b, out))
-    return Prepared([result], _quantized(lambda x, y: rescale(x * y, first * second / last), a, b, out, activation))
+    scale = scale_of(a) * ratio(b, out)
+    return Prepared([result], _quantized(lambda x, y: rescale(x * y, scale), a, b, out, activation))
 
 
 @op("DIV")
@@ -147,16 +147,18 @@ def div(a: Spec, b: Spec, *, out: Spec, activation: Activation) -> Prepared:
         return Prepared([result], _clamped(np.divide, activation))
     if a.dtype == INT32:
         return Prepared([result], _refusing_zero(_clamped(divide_toward_zero, activation)))
-    require_same_type(a, out)
-    first, second, last = (np.float32(scale_of(spec)) for spec in (a, b, out))
+    out = Spec(a.dtype, None, out.quant)
 
     def steps(x: Array, y: Array) -> Array:
         x, y = np.where(y < 0, -x, x), np.abs(y)
         inverse, exponent = reciprocal(y, 31)
         headroom = leading_zeros(np.where(x < 0, ~x, x)) - 1
-        mantissa, shift = quantize_multiplier(first / (second * last))
+        mantissa, shift = quantize_multiplier(np.float64(scale_of(a)) / (scale_of(b) * scale_of(out)))
         quotient = saturating_doubling_high_mul(saturating_doubling_high_mul(x << headroom, inverse), mantissa)
-        return rounding_shift_right(quotient, (exponent + headroom - shift).clip(0, 62))
+        places = exponent + headroom - shift
+        # A tiny quotient needs a shift past 31, which x86-64 takes modulo 32. The official result is wrong there.
+        wrapped = (quotient >> places % 32) + (quotient >= 0)
+        return np.where((places < 0) | (places > 31), wrapped, rounding_shift_right(quotient, places.clip(0, 31)))
 
     return Prepared([result], _refusing_zero(_quantized(steps, a, b, out, activation), zero_point_of(b)))
 

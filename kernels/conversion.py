@@ -13,7 +13,7 @@ from reflite.kernels.quantization import (
     quantize,
     require_symmetric,
     saturate,
-    scale_of,
+    ratio,
     zero_point_of,
 )
 from reflite.kernels.spec import Quantization, Spec
@@ -25,6 +25,7 @@ _INTEGERS = (INT8, UINT8, INT16, dtypes.UINT16, INT32, dtypes.UINT32, dtypes.INT
 _CASTABLE = (*dtypes.FLOATS, *_INTEGERS, BOOL, dtypes.COMPLEX64)
 _QUANTIZED_FROM = {
     FLOAT32: (UINT8, INT8, INT16, INT4, UINT4),
+    FLOAT16: (UINT8, INT8, INT16, INT4, UINT4),
     UINT8: (UINT8, INT8, INT16),
     INT8: (UINT8, INT8, INT16),
     INT16: (INT8, INT16, INT32),
@@ -38,13 +39,13 @@ def quantize_op(x: Spec, *, out: Spec) -> Prepared:
     require_type(x, _QUANTIZED_FROM)
     require_type(out, _QUANTIZED_FROM[x.dtype], "output")
     quant, result = require_quantized(out, "output"), out.like(x.dims)
-    if x.dtype == FLOAT32:
-        return Prepared([result], lambda x: quantize(x, quant, out.dtype))
+    if x.dtype.kind == 'f':
+        return Prepared([result], lambda x: quantize(x.astype(np.float32, copy=False), quant, out.dtype))
     if x.dtype == out.dtype == INT16:
         require_symmetric(x, out)
 
     def requantize(stored: Array) -> Array:
-        steps = rescale(wide(stored) - zero_point_of(x), np.float64(scale_of(x)) / scale_of(out))
+        steps = rescale(wide(stored) - zero_point_of(x), ratio(x, out))
         return saturate(wrap_int32(steps + zero_point_of(out)), out.dtype)
 
     return Prepared([result], tabulated(requantize, x.dtype) if x.dtype.itemsize == 1 else requantize)

@@ -27,6 +27,7 @@ from reflite.kernels.window import Window
 
 _PATCH_VALUES = 1 << 17
 """How many values of unfolded windows are held at a time."""
+_MANY_CHANNELS = 320
 _WEIGHT_TYPES = {FLOAT32: (FLOAT32, INT8), UINT8: (UINT8,), INT8: (INT8, INT4), INT16: (INT8, INT4)}
 
 
@@ -34,7 +35,7 @@ _WEIGHT_TYPES = {FLOAT32: (FLOAT32, INT8), UINT8: (UINT8,), INT8: (INT8, INT4), 
 def conv_2d(
     x: Spec,
     weights: Spec,
-    bias: Spec | None = None,
+    bias: Spec,
     *,
     out: Spec,
     padding: str,
@@ -57,8 +58,15 @@ def conv_2d(
         require_symmetric(weights, role="weight tensor")
     window = Window.of((height, width), (stride_h, stride_w), padding, (dilation_h_factor, dilation_w_factor))
     product = Product(partial(_correlate, window), lambda w: _by_group(w.reshape(filters, -1), groups))
+    if height == width == stride_h == stride_w == groups == 1:
+        product = Product(layers.stacked_matmul, lambda w: np.ascontiguousarray(w[:, 0, 0].T))
     # Dynamic-range inputs are quantized symmetrically only by the oldest kernel: one scale, and one group.
-    asymmetric = groups > 1 or (weights.quant is not None and bool((weights.quant.scales != weights.quant.scale).any()))
+    asymmetric = False
+    if x.dtype == FLOAT32 != weights.dtype:
+        scales = require_quantized(weights, "filter").scales
+        asymmetric = groups > 1 or bool((scales != scales[0]).any())
+        if asymmetric:
+            require_equal(scales.size, filters, "its grouped dynamic-range filters need one scale each")
     run = _layer(product, x, weights, bias, out, activation, quantized_bias_type, asymmetric)
     return Prepared([out.like(_output_shape(window, x, filters))], run)
 
@@ -90,7 +98,11 @@ def depthwise_conv_2d(
     layers.require_bias(bias, x, weights, 3)
     window = Window.of((height, width), (stride_h, stride_w), padding, (dilation_h_factor, dilation_w_factor))
     shape = _output_shape(window, x, filters)
-    product = Product(partial(_depthwise, window), lambda w: np.tile(w[0], shape.static[2]), channel_axis=3)
+    if filters * stride_w**2 >= _MANY_CHANNELS or stride_w > 2 or shape[2] in (0, None):
+        product = Product(partial(_depthwise_by_pixel, window), lambda w: w[0], channel_axis=3)
+    else:
+        columns = (Shape(shape[2:3]).static[0] - 1) * stride_w + 1
+        product = Product(partial(_depthwise_by_row, window), lambda w: w[0, :, :, None].repeat(columns, 2), 3)
     return Prepared([out.like(shape)], _layer(product, x, weights, bias, out, activation))
 
 
@@ -110,6 +122,7 @@ def transpose_conv(
 ) -> Prepared:
     """The transpose of CONV_2D: each pixel adds a weighted copy of the filters to an image of the given shape."""
     _require_operands(x, weights, out, 4)
+    require(weights.dtype != INT4, "its filter is int4, which only the forward convolutions take")
     require_equal(x.shape[3], weights.shape[3], "its input and its filters differ in channels")
     layers.require_bias(bias, x, weights, 0)
     filters, height, width, _ = weights.shape.static
@@ -196,19 +209,36 @@ def _correlate(window: Window, x: Array, matrices: Array) -> Array:
         step = max(1, _PATCH_VALUES // windows[0, 0].size)
         slabs = [(n, slice(top, top + step)) for n in range(len(x)) for top in range(0, result.shape[1], step)]
     for slab in slabs:
-        patches = np.ascontiguousarray(windows[slab]).reshape(-1, groups, depth)
+        patches = _unfolded(windows[slab], groups).reshape(-1, groups, depth)
         np.matmul(patches.swapaxes(0, 1), matrices, out=result[slab].reshape(-1, groups, filters).swapaxes(0, 1))
     return result
 
 
-def _depthwise(window: Window, x: Array, weights: Array) -> Array:
-    """The weights come repeated along the width, so that the innermost loop runs over a whole row of the image."""
-    columns = window.positions(x.shape[1:3]).static[1]
-    filters = weights.shape[2] // columns if columns else 0
-    windows = window.slide(x if filters == x.shape[3] else x.repeat(filters // x.shape[3], 3))
-    rows = windows.transpose(0, 1, 3, 4, 2, 5).reshape(*windows.shape[:2], *weights.shape)
-    sums: Array = np.einsum("nyijx,ijx->nyx", rows, weights, order="C")
-    return sums.reshape(*windows.shape[:3], filters)
+def _unfolded(windows: Array, groups: int) -> Array:
+    """A contiguous copy. Copying a window's whole row as one item is much faster than a few channels at a time."""
+    if groups > 1 or windows.strides[-2] != windows.shape[-1] * windows.itemsize:
+        return np.ascontiguousarray(windows)
+    rows = windows.reshape(*windows.shape[:-2], -1)
+    return np.ascontiguousarray(rows.view(f"V{rows.shape[-1] * rows.itemsize}")).view(windows.dtype)
+
+
+def _depthwise_by_pixel(window: Window, x: Array, weights: Array) -> Array:
+    multiplier = weights.shape[-1] // x.shape[3]
+    windows = window.slide(x if multiplier == 1 else x.repeat(multiplier, 3))
+    return np.ascontiguousarray(np.einsum("nyxijc,ijc->nyxc", windows, weights))
+
+
+def _depthwise_by_row(window: Window, x: Array, weights: Array) -> Array:
+    """The same, faster where channels are few: with weights repeated along the width, a whole row is one loop.
+
+    That needs every column, so those between strides are computed and dropped.
+    """
+    height, width, columns, filters = weights.shape
+    multiplier, stride = filters // x.shape[3], window.strides[1]
+    windows = window.slide(x if multiplier == 1 else x.repeat(multiplier, 3), every_column=True)
+    rows = windows.transpose(0, 1, 3, 4, 2, 5).reshape(*windows.shape[:2], height, width, columns * filters)
+    sums = np.einsum("nyijx,ijx->nyx", rows, weights.reshape(rows.shape[2:]))
+    return np.ascontiguousarray(sums.reshape(*rows.shape[:2], columns, filters)[:, :, ::stride])
 
 
 def _scatter(window: Window, shape: Shape, x: Array, matrix: Array) -> Array:
@@ -239,12 +269,11 @@ def _layer(
     if x.dtype == UINT8:
         require(not require_quantized(weights).per_channel, "its uint8 weights must have one scale, not one a channel")
         layers.require_bias_scale(x, weights, bias, out)
-        scale = partial(layers.tensor_scale, x, weights, out)
-        return layers.integer_layer(product, x, zero_point_of(weights), scale, target, DoubleRounding)
     if x.dtype == INT16:
         layers.require_16_bit_layer(x, bias, out, bias_type)
     rule = WideRounding if x.dtype == INT16 and bias_type != INT32 else DoubleRounding
-    return layers.integer_layer(product, x, 0, partial(layers.channel_scales, x, weights, out), target, rule)
+    weights_zero = zero_point_of(weights) if x.dtype == UINT8 else 0
+    return layers.integer_layer(product, x, weights_zero, partial(layers.channel_scales, x, weights, out), target, rule)
 
 
 def _require_operands(x: Spec, weights: Spec, out: Spec, rank: int, more_weight_types: Sequence[DType] = ()) -> None:
@@ -267,10 +296,8 @@ def _require_volumes(x: Spec, weights: Spec, bias: Spec | None, out: Spec, input
 
 def _output_shape(window: Window, x: Spec, filters: int) -> Shape:
     space = x.shape[1:-1]
-    for dim, span, stride in zip(space, window.spans, window.strides, strict=True):
-        # The official size formula gives an empty output for a near miss, and a negative size beyond that.
-        if x.rank == 4 and window.padding == "VALID" and dim is not None and dim + 2 * stride <= span:
-            raise OpError(f"its {shape_text(window.spans)} window does not fit in its {shape_text(space)} input")
+    if window.overshoots(space):
+        raise OpError(f"its {shape_text(window.spans)} window does not fit in its {shape_text(space)} input")
     return Shape((x.shape[0], *window.positions(space), filters))
 
 

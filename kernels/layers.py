@@ -6,6 +6,7 @@ float64.
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,22 +41,28 @@ class Product(NamedTuple):
     """The axis of the stored weights that counts output channels."""
 
 
+def stacked_matmul(a: Array, b: Array) -> Array:
+    """a @ b. One large product is faster than many small ones, where they share the right operand."""
+    if b.ndim > 2:
+        return np.ascontiguousarray(a @ b)
+    product: Array = a.reshape(math.prod(a.shape[:-1]), len(b)) @ b
+    return product.reshape(*a.shape[:-1], b.shape[1])
+
+
 def clamp(x: Array, activation: Activation) -> Array:
     """Apply a fused activation in place. Like the official kernels, NONE turns infinity into the largest float."""
     x = np.asarray(x)
-    return x.clip(*activation_bounds(activation, x.dtype), out=x)
+    # A finite sum of squares rules out infinity, in a fraction of the time that clamping takes.
+    if activation is Activation.NONE and x.dtype == FLOAT32 and math.isfinite(np.vdot(x, x)):
+        return x
+    return x.clip(*_bounds(activation, x.dtype), out=x)
 
 
-def activation_bounds(activation: Activation, dtype: DType) -> tuple[Array, Array]:
-    key = activation, dtype
-    if key not in _BOUNDS:
-        least, most = (-np.finfo(dtype).max, np.finfo(dtype).max) if dtype.kind == "f" else integer_range(dtype)
-        low, high = activation.bounds
-        _BOUNDS[key] = np.array(least if low is None else low).astype(dtype), np.array(high or most, dtype)
-    return _BOUNDS[key]
-
-
-_BOUNDS: dict[tuple[Activation, DType], tuple[Array, Array]] = {}
+@cache
+def _bounds(activation: Activation, dtype: DType) -> tuple[Array, Array]:
+    least, most = (-np.finfo(dtype).max, np.finfo(dtype).max) if dtype.kind == "f" else integer_range(dtype)
+    low, high = activation.bounds
+    return np.array(least if low is None else low).astype(dtype), np.array(high or most, dtype)
 
 
 def target_of(out: Spec, activation: Activation = Activation.NONE) -> Target:
@@ -73,7 +80,8 @@ def float_layer(product: Product, activation: Activation) -> Layer:
             rows = sums.size // bias.size
             bias_row = bias_row or packed(lambda bias: widened(bias.ravel(), rows))
             row = bias_row(bias)
-            sums.reshape(-1, row.size)[...] += row
+            lines = sums.reshape(-1, row.size)
+            lines += row
         return clamp(sums, activation)
 
     return run
@@ -148,13 +156,8 @@ def exact_weights(product: Product, weights: Array, zero_point: int, below: int,
 
 
 def channel_scales(x: Spec, weights: Spec, out: Spec) -> Array:
-    """Input scale * weight scale / output scale, in float64."""
+    """The real factor from sums to output steps: one, or one for each channel."""
     return scale_of(x) * require_quantized(weights).scales.astype(np.float64) / scale_of(out)
-
-
-def tensor_scale(x: Spec, weights: Spec, out: Spec) -> Array:
-    """The same for the older kernels, which take the first product in float32."""
-    return np.asarray(np.float64(np.float32(scale_of(x)) * np.float32(scale_of(weights))) / scale_of(out))
 
 
 def require_bias(bias: Spec | None, x: Spec, weights: Spec, channel_axis: int) -> None:

@@ -109,9 +109,8 @@ def _integer_dense(
     if weights.sparse and x.dtype == INT8:
         require_symmetric(weights, role="sparse weight tensor")
         rule = DoubleRounding
-    scales = layers.channel_scales if quant.per_channel or rule is RealRounding else layers.tensor_scale
-    target = layers.target_of(out, activation)
-    return layers.integer_layer(_DENSE, x, zero_point_of(weights), partial(scales, x, weights, out), target, rule)
+    scales, target = partial(layers.channel_scales, x, weights, out), layers.target_of(out, activation)
+    return layers.integer_layer(_DENSE, x, zero_point_of(weights), scales, target, rule)
 
 
 def _dynamic_range_dense(weights: Spec, asymmetric: bool, activation: Activation) -> Layer:
@@ -142,7 +141,7 @@ def _shuffled(x: Spec, weights: Spec, bias: Spec | None, result: Spec, activatio
     require(units % 4 == depth % 16 == 0, f"its shuffled weights are {weights.shape}, not whole 4x16 tiles")
     layers.require_bias_scale(x, weights, bias, result)
     product = Product(np.matmul, lambda w: w.reshape(-1, depth // 16, 4, 16).swapaxes(1, 2).reshape(units, depth).T)
-    scale, target = partial(layers.tensor_scale, x, weights, result), layers.target_of(result, activation)
+    scale, target = partial(layers.channel_scales, x, weights, result), layers.target_of(result, activation)
     layer = layers.integer_layer(product, Spec(INT8), 0, scale, target, DoubleRounding)
     signed = packed(lambda w: w.view(INT8))
 
@@ -176,16 +175,9 @@ def batch_matmul(
     def oriented(matrices: Array) -> Array:
         return matrices.swapaxes(-1, -2) if adj_y else matrices
 
-    product = Product(_stacked_matmul, oriented, b.rank - 2 if adj_y else b.rank - 1)
+    product = Product(layers.stacked_matmul, oriented, b.rank - 2 if adj_y else b.rank - 1)
     multiply = _matrix_arithmetic(product, a, b, out, asymmetric_quantize_inputs)
     return Prepared([out.like(shape)], lambda a, b: multiply(a.swapaxes(-1, -2) if adj_x else a, b, None))
-
-
-def _stacked_matmul(a: Array, b: Array) -> Array:
-    """One large product is faster than many small ones, where they share the right operand."""
-    if b.ndim > 2:
-        return np.ascontiguousarray(a @ b)
-    return np.reshape(a.reshape(math.prod(a.shape[:-1]), len(b)) @ b, (*a.shape[:-1], b.shape[1]))
 
 
 def _matrix_arithmetic(product: Product, a: Spec, b: Spec, out: Spec, asymmetric: bool) -> Layer:
@@ -200,7 +192,8 @@ def _matrix_arithmetic(product: Product, a: Spec, b: Spec, out: Spec, asymmetric
     if a.dtype == INT16:
         require_symmetric(a, b, out)
     rule = WideRounding if a.dtype == INT16 else DoubleRounding
-    scale = partial(layers.tensor_scale, a, b, out)
+    require(not require_quantized(b, 'right operand').per_channel, 'its right operand must have one scale, not several')
+    scale = partial(layers.channel_scales, a, b, out)
     return layers.integer_layer(product, a, zero_point_of(b), scale, layers.target_of(out), rule)
 
 

@@ -85,7 +85,7 @@ def _softmax_8_bit(scale: float, out: Spec) -> Unary:
     def run(x: Array) -> Array:
         table = exponentials()
         distances, sums = table.of(x)
-        inverse, exponent = reciprocal(sums, 12)
+        inverse, exponent = reciprocal(sums.flat[0] if sums.size == 1 else sums, 12)  # scalars are faster
         shares = saturating_doubling_high_mul(inverse, table.powers.take(distances))
         steps = rounding_shift_right(shares, exponent + 31 - 8 * out.dtype.itemsize)
         return saturate(steps + integer_range(out.dtype)[0], out.dtype)
@@ -118,9 +118,9 @@ def _int16_tables() -> tuple[Array, Array]:
 @op("LOG_SOFTMAX")
 def log_softmax(x: Spec, *, out: Spec) -> Prepared:
     """The logarithm of SOFTMAX."""
-    _require_an_axis(x)
     if not is_quantized(x, out, FLOAT32, UINT8, INT8):
         return elementwise(x, _log_softmax_float)
+    _require_an_axis(x)
     least, most = integer_range(x.dtype)
     _require_output(out, 1 / 16, most)
     exponentials = packed(lambda: _Exponentials(scale_of(x)))

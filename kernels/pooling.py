@@ -35,6 +35,11 @@ def _pool(name: str, *types: DType) -> Callable[[Pool], Pool]:
             require_same_type(x, out)
             window = Window.of((filter_height, filter_width), (stride_h, stride_w), padding)
             result = out.like((x.shape[0], *window.positions(x.shape[1:3]), x.shape[3]))
+            if window.overshoots(x.shape[1:3]):
+                # The official kernel works out the width first, and leaves both sizes at zero if that fails.
+                narrow = window.overshoots((None, x.shape[2]))
+                result = out.like((x.shape[0], 0, 0 if narrow else result.shape[2], x.shape[3]))
+                return Prepared([result], lambda _: np.zeros(result.shape.static, out.dtype))
             if x.dtype == FLOAT32:
                 return Prepared([result], lambda x: clamp(function(window, x), activation))
             # Stored values are pooled as they are: the output's scale matters only to the activation.

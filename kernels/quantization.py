@@ -38,8 +38,8 @@ def zero_point_of(spec: Spec) -> int:
 
 
 def ratio(x: Spec, out: Spec) -> float:
-    """The input's scale over the output's, divided in float32."""
-    return float(np.float32(scale_of(x)) / np.float32(scale_of(out)))
+    """The input's scale over the output's; 0 if the output has none."""
+    return scale_of(x) / scale_of(out) if scale_of(out) else 0.0
 
 
 def power_of_two(spec: Spec) -> int | None:

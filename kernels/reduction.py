@@ -17,7 +17,7 @@ from reflite.kernels.fixed_point import (
     wide,
     wrap_int32,
 )
-from reflite.kernels.quantization import integer_range, require_symmetric, saturate, scale_of, zero_point_of
+from reflite.kernels.quantization import integer_range, ratio, require_symmetric, saturate, scale_of, zero_point_of
 from reflite.kernels.shape import Shape
 from reflite.kernels.spec import Spec
 
@@ -84,7 +84,7 @@ def _quantized_sum(x: Spec, out: Spec, mean: bool) -> Reducer:
         sums, count = stored.sum(axes, INT64), _count(stored, axes)
         if not count:
             return np.zeros_like(sums, out.dtype)
-        mantissa, shift = map(int, quantize_multiplier(np.float64(scale_of(x)) / scale_of(out)))
+        mantissa, shift = map(int, quantize_multiplier(ratio(x, out)))
         if mean:
             # The division is folded into the multiplier, which is truncated.
             extra = min(count.bit_length() - 1, 32, 31 + shift)

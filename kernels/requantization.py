@@ -1,15 +1,15 @@
 """From a layer's exact integer sums to its stored output: add the bias, rescale, round and clamp."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from reflite.kernels.dtypes import Array, DType
 from reflite.kernels.fixed_point import (
-    Multiplier,
-    multiply_double_rounding,
     multiply_wide,
     quantize_multiplier,
+    rescale,
     round_half_away,
     wide,
     wrap_int32,
@@ -34,16 +34,17 @@ class Target:
 
 def widened(per_channel: Array, rows: int) -> Array:
     """A row repeated a number of times that divides `rows`. NumPy is slow along an axis as short as the channels."""
-    most = min(rows, max(1, 4096 // max(1, per_channel.size)))
-    return np.tile(per_channel, next((count for count in range(most, 0, -1) if rows % count == 0), 1))
+    if rows * per_channel.size <= _BLOCK:
+        return np.tile(per_channel, next(n for n in range(min(rows, 1 + 512 // per_channel.size), 0, -1) if rows % n == 0))
+    counts = [count for count in range(1, _BLOCK // per_channel.size + 1) if rows % count == 0] or [1]
+    return np.tile(per_channel, next((n for n in counts if n * per_channel.size >= np.getbufsize()), counts[-1]))
 
 
 class Rescaler:
     """Takes sums as a [rows, channels] float array. The bias and the real scales have one entry for each channel."""
 
     def __init__(self, bias: Array, scales: Array, target: Target, rows: int) -> None:
-        self.bias, self.scales, self.target, self.rows = wide(bias), scales, target, rows
-        self.multiplier = quantize_multiplier(scales)
+        self.bias, self.scales, self.target = wide(bias), scales, target
 
     def __call__(self, sums: Array) -> Array:
         raise NotImplementedError
@@ -60,47 +61,67 @@ class WideRounding(Rescaler):
     """The rule for 64-bit sums: a 15-bit multiplier, and one rounding."""
 
     def __call__(self, sums: Array) -> Array:
-        return self.target.store(multiply_wide(wide(sums) + self.bias, self.multiplier))
+        return self.target.store(multiply_wide(wide(sums) + self.bias, quantize_multiplier(self.scales)))
+
+
+class _Line(NamedTuple):
+    slope: Array
+    offset: Array
+    drop: Array
+    """Taken off below zero."""
 
 
 class DoubleRounding(Rescaler):
-    """`multiply_double_rounding`, in a few float64 passes wherever those are provably exact.
+    """`multiply_double_rounding`, as a few float64 passes on every channel where those give the very same result.
 
     With a right shift s, the two roundings equal floor(x * multiplier + 1/2 + nudge), where the nudge is 2**-(s+1)
-    and has the sign of x. All terms are multiples of 2**-(31+s), so they are exact while below 2**(22-s).
+    and has the sign of x. All terms are multiples of 2**-(31+s), so float64 holds them exactly while below 2**(22-s).
     """
 
     def __init__(self, bias: Array, scales: Array, target: Target, rows: int) -> None:
         super().__init__(bias, scales, target, rows)
-        mantissa, shift = self.multiplier
-        slope = mantissa * 2.0 ** (shift - 31)
-        nudge = np.where(shift < 0, 2.0 ** (shift - 1), 0)
+        mantissa, shift = quantize_multiplier(scales)
+        slope, nudge = mantissa * 2.0 ** (shift - 31), np.where(shift < 0, 2.0 ** (shift - 1), 0)
         # Lifting the results by the type's whole range makes them positive, so that a cast is a floor, and the
         # final cast to the type drops the lift again.
-        lift = 1 << 8 * target.dtype.itemsize
-        origin = lift + target.zero_point + 0.5
-        exact = (shift <= 0) & (np.abs(self.bias * slope) + origin + 2 * lift < 2.0 ** (22 + shift))
+        self._lift = 1 << 8 * target.dtype.itemsize
+        self._origin = self._lift + target.zero_point + 0.5
+        self._bounds = np.int32(target.low + self._lift), np.int32(target.high + self._lift)
+        line = _Line(slope, self.bias * slope + self._origin + nudge, 2 * nudge)
+        no_overflow = (shift <= 0) & (slope >= 0) & (np.abs(self.bias) < 2**31 - 2**28)
+        exact = no_overflow & (np.abs(self.bias * slope) + 2 * self._lift < 2.0 ** (22 + shift))
+        if target.dtype.itemsize == 1 and (doubtful := np.flatnonzero(no_overflow & ~exact)).size:
+            exact[doubtful] = self._agrees_at_every_step(_Line(*(part[doubtful] for part in line)), doubtful)
         self._inexact = np.flatnonzero(~exact)
-        self._slope, self._offset = widened(slope, rows), widened(self.bias * slope + origin + nudge, rows)
-        # After a ReLU, it does not matter how negative values are rounded.
-        self._negative = (origin, widened(2 * nudge, rows)) if target.low < target.zero_point else None
-        self._bounds = np.int32(target.low + lift), np.int32(target.high + lift)
+        self._line = _Line(*(part[:1] if (part == part[0]).all() else widened(part, rows) for part in line))
+        self._width = max(part.size for part in self._line)
 
     def __call__(self, sums: Array) -> Array:
-        result = np.empty(sums.shape, self.target.dtype)
-        source, stored = sums.reshape(-1, self._slope.size), result.reshape(-1, self._slope.size)
-        step = max(1, _BLOCK // self._slope.size)
+        source, step = sums.reshape(-1, self._width), max(1, _BLOCK // self._width)
+        result = np.empty(source.shape, self.target.dtype)
         for start in range(0, len(source), step):
-            block = source[start : start + step].astype(np.float64)
-            block *= self._slope
-            block += self._offset
-            if self._negative:
-                origin, reversal = self._negative
-                block -= (block < origin) * reversal
-            whole = block.astype(np.int32)
-            stored[start : start + step] = whole.clip(*self._bounds, out=whole)
-        if (some := self._inexact).size:
-            multiplier = Multiplier(self.multiplier.mantissa[some], self.multiplier.shift[some])
-            totals = wrap_int32(wide(sums[:, some]) + self.bias[some])
-            result[:, some] = self.target.store(multiply_double_rounding(totals, multiplier))
+            result[start : start + step] = self._lifted(source[start : start + step], self._line)
+        result = result.reshape(sums.shape)
+        if self._inexact.size:
+            result[:, self._inexact] = self._by_definition(sums[:, self._inexact], self._inexact)
         return result
+
+    def _by_definition(self, sums: Array, channels: Array) -> Array:
+        return self.target.store(rescale(wrap_int32(wide(sums) + self.bias[channels]), self.scales[channels]))
+
+    def _lifted(self, sums: Array, line: _Line) -> Array:
+        values = sums.astype(np.float64)
+        values *= line.slope
+        values += line.offset
+        if self.target.low < self.target.zero_point:  # after a ReLU, the rounding of negative values does not matter
+            values -= (values < self._origin) * line.drop
+        whole = values.astype(np.int32)
+        return whole.clip(*self._bounds, out=whole)
+
+    def _agrees_at_every_step(self, line: _Line, channels: Array) -> Array:
+        """Both are rising step functions, so it is enough to compare them around each step."""
+        levels = np.arange(self.target.low, self.target.high + 1)[:, None] + self._lift
+        edges = np.floor((levels - line.offset) / np.maximum(line.slope, 2.0**-64))
+        sums = (edges + np.arange(-1, 5)[:, None, None]).clip(-(2**28), 2**28)
+        same = self._lifted(sums, line).astype(self.target.dtype) == self._by_definition(sums, channels)
+        return np.asarray(same.all((0, 1)))

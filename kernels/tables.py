@@ -42,7 +42,7 @@ def sampled(function: Unary, x: Spec, out: Spec) -> Unary:
     def at_8_bits(stored: Array) -> Array:
         real = function(scale * (stored - zero_point_of(x)).astype(np.float32)).astype(np.float32)
         steps = round_half_away(real * (np.float32(1) / out_scale)) + np.float32(zero_point_of(out))
-        return saturate(to_int32(steps), out.dtype)
+        return saturate(np.nan_to_num(steps), out.dtype)
 
     def at_16_bits(stored: Array) -> Array:
         return interpolate(knots(function, scale, zero_point_of(x), out_scale, zero_point_of(out)), stored)

@@ -1,5 +1,6 @@
 """The sliding window of convolutions and pools. Tensors are laid out as [batch, *space, channels]."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -42,18 +43,25 @@ class Window(NamedTuple):
             for dim, span, stride in zip(space, spans, self.strides, strict=True)
         )
 
+    def overshoots(self, space: Sequence[Dim]) -> bool:
+        """Whether the official formula for `positions` turns negative. A near miss only makes it zero."""
+        axes = zip(space, self.spans, self.strides, strict=True)
+        return self.padding == "VALID" and any(dim is not None and dim + 2 * step <= span for dim, span, step in axes)
+
     def margins(self, space: Sequence[int]) -> list[tuple[int, int]]:
         """The padding before and after each axis. An odd cell goes after."""
         axes = zip(space, self.positions(space).static, self.spans, self.strides, strict=True)
         totals = [max(0, (count - 1) * stride + span - dim) if count else 0 for dim, count, span, stride in axes]
         return [(total // 2, total - total // 2) for total in totals]
 
-    def slide(self, x: Array, fill: float = 0) -> Array:
-        """Every window, as a view of shape [batch, *positions, *size, channels]. Padding holds `fill`."""
-        layout = _layout(self, x.shape, x.itemsize)
+    def slide(self, x: Array, fill: float = 0, every_column: bool = False) -> Array:
+        """Every window, as a view of shape [batch, *positions, *size, channels]. Padding holds `fill`.
+
+        `every_column` adds the positions that the stride of the last axis skips.
+        """
+        layout = _layout(self, x.shape, x.itemsize, every_column)
         if layout.padded == x.shape:
             return layout.windows_of(np.ascontiguousarray(x))
-        limits.enforce("tensor-bytes", math.prod(layout.padded) * x.itemsize, "The padded input of a window")
         padded = np.empty(layout.padded, x.dtype)
         padded[layout.interior] = x
         for border in layout.borders:
@@ -66,8 +74,8 @@ class Window(NamedTuple):
         if math.prod(self.size) > math.prod(windows.shape[: rank + 1]):
             return np.asarray(combine.reduce(windows, tuple(range(-rank - 1, -1)), x.dtype))
         first, *others = self._cells(windows)
-        result = first.copy()
-        for cell in others:
+        result: Array = combine(first, others[0], order="C") if others else first.copy()
+        for cell in others[1:]:
             combine(result, cell, out=result)
         return result
 
@@ -80,7 +88,7 @@ class Window(NamedTuple):
         return np.ascontiguousarray(padded[layout.interior])
 
     def _cells(self, windows: Array) -> Iterator[Array]:
-        return (windows[(..., *cell, slice(None))] for cell in np.ndindex(self.size))
+        return (windows[(..., *cell, slice(None))] for cell in itertools.product(*map(range, self.size)))
 
 
 class _Layout(NamedTuple):
@@ -97,7 +105,7 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _layout(window: Window, shape: tuple[int, ...], itemsize: int) -> _Layout:
+def _layout(window: Window, shape: tuple[int, ...], itemsize: int, every_column: bool = False) -> _Layout:
     batch, *space, channels = shape
     padded, interior, borders = [batch], [slice(None)], []
     for dim, (before, after) in zip(space, window.margins(space), strict=True):
@@ -106,8 +114,12 @@ def _layout(window: Window, shape: tuple[int, ...], itemsize: int) -> _Layout:
         interior.append(slice(before, before + dim))
         padded.append(before + dim + after)
     padded.append(channels)
+    limits.enforce("tensor-bytes", math.prod(padded) * itemsize, "The padded input of a window")
     image, *steps, _ = (itemsize * math.prod(padded[axis + 1 :]) for axis in range(len(padded)))
     between = [step * stride for step, stride in zip(steps, window.strides, strict=True)]
     within = [step * dilation for step, dilation in zip(steps, window.dilations, strict=True)]
-    windows = (batch, *window.positions(space).static, *window.size, channels)
+    positions = list(window.positions(space).static)
+    if every_column:
+        positions[-1], between[-1] = (positions[-1] - 1) * window.strides[-1] + 1, steps[-1]
+    windows = (batch, *positions, *window.size, channels)
     return _Layout(tuple(padded), tuple(interior), borders, windows, (image, *between, *within, itemsize))
