@@ -25,7 +25,9 @@ from reflite.gpu_emulator.verdict import (
     Verdict,
 )
 from reflite.gpu_emulator.view import GraphView, NodeView
+from reflite.kernels.dtypes import FLOAT32
 from reflite.model.graph import Model
+from reflite.runtime.failure import NodeError
 from reflite.runtime.plan import Plan
 from reflite.runtime.program import InputShapes, Program
 
@@ -62,7 +64,7 @@ def delegation(
     _check_options(delegate, backend, most_partitions)
     program = Program(model)
     plan = program.plan(shapes, trust_stored=True)
-    view = GraphView(plan)
+    view = GraphView(plan, _signature_names(model) if delegate is LITERT else {})
     nodes = tuple(_judge(node, delegate, backend) for node in view.nodes)
     verdict, graphs = Verdict(delegate.name, backend, "fails", (), nodes), ()
     dynamic = first_dynamic_tensor(program, plan)
@@ -77,6 +79,12 @@ def delegation(
             verdict = replace(verdict, outcome="fails", error=failure.error)
         verdict = _examined(verdict, view, graphs, delegate)
     return Delegation(replace(verdict, log=device_log(verdict)), view, graphs)
+
+
+def _signature_names(model: Model) -> dict[int, str]:
+    """LiteRT renames inputs and outputs after their signature."""
+    signatures = (signature for signature in model.signatures if signature.subgraph == 0)
+    return {tensor: name for signature in signatures for name, tensor in (*signature.inputs, *signature.outputs)}
 
 
 def _check_options(delegate: Delegate, backend: str | None, most_partitions: int) -> None:
@@ -109,8 +117,7 @@ def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor |
             reason = f"tensor {index} is a variable, and LiteRT's CompiledModel loads no model that has one"
             node = next(iter(graph.consumers.get(index, ())), None)
             return DelegateError("load", "Variable tensors not yet supported.", reason, node, index)
-    # An op that reflite does not know may well be registered by the app.
-    refused = next((error for error in plan.errors if error.is_refusal and not error.is_unknown_op), None)
+    refused = next(filter(_stops_preparation, plan.errors), None)
     if refused and (dynamic is None or dynamic.node is None or refused.index <= dynamic.node):
         message = f"Node number {refused.index} ({refused.node.op}) failed to prepare."
         reason = f"its CPU kernel refuses it before any delegate is asked: {refused.reason}"
@@ -119,6 +126,12 @@ def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor |
         reason = f"tensor {dynamic.tensor} gets its size only at run time: {dynamic.reason}"
         return DelegateError("gate", gate_message(dynamic.tensor), reason, dynamic.node, dynamic.tensor)
     return None
+
+
+def _stops_preparation(error: NodeError) -> bool:
+    """The app may register an op that reflite lacks, and many official kernels refuse a type only when they run."""
+    on_floats = any(spec is not None and spec.dtype == FLOAT32 for spec in error.specs[:1])
+    return error.is_refusal and not error.is_unknown_op and (on_floats or error.mismatch is not None)
 
 
 def _partitioned(verdict: Verdict, view: GraphView, partitioner: Partitioner, most: int) -> Verdict:

@@ -51,6 +51,13 @@ _LARGEST_FOLDED_PRODUCT = 8
 _CONTROL_FLOW = ("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE")
 
 
+def is_constant(plan: Plan, tensor: int) -> bool:
+    """An empty constant has no bytes to be known by."""
+    graph = plan.graph
+    empty = 0 in graph.tensors[tensor].shape and tensor not in graph.producers and tensor not in graph.inputs
+    return plan.specs[tensor].constant or empty
+
+
 def folded_tensors(plan: Plan) -> set[int]:
     """The tensors that the official kernels compute while they prepare."""
     folded: set[int] = set()
@@ -127,7 +134,7 @@ def _are_few(plan: Plan, tensors: tuple[int, ...]) -> bool:
 
 
 def _is_known(plan: Plan, folded: Set[int], tensor: int) -> bool:
-    return tensor == ABSENT or tensor in folded or plan.specs[tensor].constant
+    return tensor == ABSENT or tensor in folded or is_constant(plan, tensor)
 
 
 def _is_unsized(tensor: Tensor) -> bool:

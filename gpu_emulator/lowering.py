@@ -45,6 +45,10 @@ _ALL_COMPUTED = ("MaxUnpooling2D", "Resampler", "DYNAMIC_UPDATE_SLICE", "STABLEH
 _HONOUR_ACTIVATION = ("ADD", "SUB", "MUL", "DIV", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
+def kind_of(op: str) -> str:
+    return _KINDS.get(op, op.lower())
+
+
 def applies_activation(node: NodeView) -> bool:
     return node.activation != "NONE" and node.op in (*_HONOUR_ACTIVATION, *d.POOLS)
 
@@ -88,7 +92,7 @@ class _Builder:
 
     def __init__(self, graph: GpuGraph, node: NodeView, delegate: Delegate) -> None:
         self.graph, self.node, self.delegate = graph, node, delegate
-        self.kind = _KINDS.get(node.op, node.op.lower())
+        self.kind = kind_of(node.op)
 
     def plain(self, kind: str = "", inputs: list[Value] | None = None) -> Operation:
         inputs = self._inputs() if inputs is None else inputs
@@ -108,6 +112,8 @@ class _Builder:
         return value
 
     def two_operands(self) -> Operation:
+        if not self.node.runtime_inputs:
+            return self.select()
         inputs = self._inputs()
         if len(inputs) == 2 and inputs[0] is inputs[1]:
             operation = self.plain("square" if self.kind == "mul" else "mul", inputs[:1])

@@ -12,11 +12,12 @@ _LAYOUTS = {
 }
 
 
-def wrong_layout(operand: Operand, layout: str) -> Refusal | None:
+def wrong_layout(operand: Operand, layout: str, *, bracketed: bool = False) -> Refusal | None:
     ranks, words = _LAYOUTS[layout]
     if operand.rank not in ranks:
         reason = f"{operand} has rank {operand.rank}, and is read as rank {' or '.join(map(str, ranks))}"
-        return Refusal(f"Expected {words} but got {'x'.join(map(str, operand.shape))}", reason, operand)
+        dims = f"[{','.join(map(str, operand.shape))}]" if bracketed else "x".join(map(str, operand.shape))
+        return Refusal(f"Expected {words} but got {dims}", reason, operand)
     if layout == "HWC" and operand.rank == 4 and operand.shape[0] != 1:
         reason = f"{operand} has {operand.shape[0]} as its first dimension, which must be 1"
         return Refusal("Batch size is not equal to 1.", reason, operand)

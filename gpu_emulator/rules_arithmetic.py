@@ -2,6 +2,7 @@
 
 from reflite.gpu_emulator import delegates as d
 from reflite.gpu_emulator.delegates import CLASSIC, LITERT
+from reflite.gpu_emulator.lowering import kind_of
 from reflite.gpu_emulator.reading import unreadable, wrong_layout
 from reflite.gpu_emulator.rules import Refusal, Stage, rule
 from reflite.gpu_emulator.rules_general import bad_rank_message, wrong_count
@@ -9,6 +10,7 @@ from reflite.gpu_emulator.view import NodeView
 from reflite.kernels.dtypes import BFLOAT16, BOOL, FLOAT32, INT4, INT16, INT32
 
 _ALL_REDUCTIONS = (*d.REDUCTIONS, *d.BOOL_REDUCTIONS)
+ALPHA_FITS = "alpha is a constant with one value for each channel, or for each of HxWxC"
 LATE_ACTIVATIONS = ("ADD", "CONCATENATION", "FULLY_CONNECTED")
 """Ops whose fused activation the shared checks forget."""
 
@@ -77,8 +79,8 @@ def broadcast_is_known(node: NodeView) -> Refusal | None:
     return Refusal(message, f"it broadcasts {a} with {b}; give both the same rank", min(a, b, key=lambda x: x.rank))
 
 
-@rule(*d.BINARY, *d.NEW_BINARY, "GATHER", "STABLEHLO_REMAINDER", says="an input is computed", stage=Stage.COUNTS)
-@rule(*d.COMPARISONS, says="an input is computed", only=LITERT, stage=Stage.COUNTS)
+@rule(*d.BINARY, says="an input is computed", only=CLASSIC, stage=Stage.COUNTS)
+@rule("GATHER", "STABLEHLO_REMAINDER", says="an input is computed", stage=Stage.COUNTS)
 def has_computed_operand(node: NodeView) -> Refusal | None:
     if node.runtime_inputs:
         return None
@@ -105,10 +107,28 @@ def operands_differ(node: NodeView) -> Refusal | None:
     return Refusal("No support of few identical inputs in the same operation.", f"both its inputs are {x}", x)
 
 
-@rule(*d.SUMS_AND_PRODUCTS, says="an input is computed", only=LITERT, stage=Stage.DETAILS)
 @rule(*d.SUMS_AND_PRODUCTS, *d.COMPARISONS, says="an input is computed", only=CLASSIC, stage=Stage.BUILD)
 def is_not_all_constant(node: NodeView) -> Refusal | None:
     return None if node.runtime_inputs else wrong_count(node, "const", 1)
+
+
+@rule(*d.TWO_OPERANDS, says="two constants have one type and one rank, of 4 at most", only=LITERT)
+def constants_agree(node: NodeView) -> Refusal | None:
+    if node.runtime_inputs:
+        return None
+    a, b, kind = node.input(0), node.input(1), kind_of(node.op)
+    reason = f"both its inputs are constants, {a} and {b}; fold it"
+    for c in (a, b):
+        if not (c.is_float or c.dtype in (BOOL, INT32) or (c.is_8_bit and c.quantized)):
+            return Refusal(f"{kind}: unsupported constant tensor type: {c.type_name}", reason, c)
+        if c.rank > 4:
+            return Refusal(f"{kind}: constant tensor with rank > 4", reason, c)
+    if a.dtype != b.dtype:
+        return Refusal(f"{kind}: constant inputs have different types: {a.type_name} vs {b.type_name}", reason, a)
+    if a.rank != b.rank:
+        ranks = f"{a.rank}, {b.rank} and {node.output.rank}"
+        return Refusal(f"{kind}: constant inputs and output must have the same rank, but got {ranks}", reason, a)
+    return None
 
 
 @rule(*d.TWO_OPERANDS, says="computed inputs of different ranks have ranks 1 to 4", only=LITERT, stage=Stage.DETAILS)
@@ -217,26 +237,20 @@ def quantizes_to_known_output(node: NodeView) -> Refusal | None:
     return None if y.quantized else Refusal("Encountered Quantize output with no quant params", f"{y} has no scale", y)
 
 
-@rule("PRELU", says="alpha is constant", only=LITERT, stage=Stage.DETAILS)
-def alpha_is_readable(node: NodeView) -> Refusal | None:
-    return unreadable(node.input(1))
-
-
-@rule("PRELU", says="alpha has one value for each channel, or for each of HxWxC", only=LITERT, stage=Stage.DETAILS)
-@rule("PRELU", says="alpha has one value for each channel, or for each of HxWxC", only=CLASSIC, stage=Stage.BUILD)
-def alpha_needs_no_broadcast(node: NodeView) -> Refusal | None:
+def alpha_misfit(node: NodeView, *, bracketed: bool = False) -> Refusal | None:
     x, alpha = node.input(0), node.input(1)
-    if alpha.in_arena:
-        return None
     reason = f"its alpha, {alpha}, would have to be broadcast to {x}, seen as {'x'.join(map(str, x.bhwc))}"
     if alpha.is_linear:
-        fits = alpha.size == x.bhwc[3]
         message = "Linear alpha shape does not match the number of input channels."
-        return None if fits else Refusal(message, reason, alpha)
-    fits = alpha.shape[-3:] == x.bhwc[1:]
-    return wrong_layout(alpha, "HWC") or (
-        None if fits else Refusal("Alpha shape does not match input shape.", reason, alpha)
-    )
+        return None if alpha.size == x.bhwc[3] else Refusal(message, reason, alpha)
+    if refusal := wrong_layout(alpha, "HWC", bracketed=bracketed):
+        return refusal
+    return None if alpha.shape[-3:] == x.bhwc[1:] else Refusal("Alpha shape does not match input shape.", reason, alpha)
+
+
+@rule("PRELU", says=ALPHA_FITS, only=LITERT, stage=Stage.DETAILS)
+def alpha_fits(node: NodeView) -> Refusal | None:
+    return unreadable(node.input(1)) or alpha_misfit(node, bracketed=True)
 
 
 @rule("STABLEHLO_CBRT", says="its input is a float")

@@ -5,6 +5,7 @@ from reflite.gpu_emulator.delegates import CLASSIC, LITERT
 from reflite.gpu_emulator.lowering import value_inputs
 from reflite.gpu_emulator.reading import misread
 from reflite.gpu_emulator.rules import CRASH, Refusal, Stage, rule
+from reflite.gpu_emulator.rules_arithmetic import ALPHA_FITS, alpha_misfit
 from reflite.gpu_emulator.rules_general import bad_rank_message
 from reflite.gpu_emulator.rules_movement import strided_extents
 from reflite.gpu_emulator.rules_windows import is_basic_lstm
@@ -101,9 +102,9 @@ def constant_choices_are_readable(node: NodeView) -> Refusal | None:
     return None
 
 
-@rule("PRELU", says="alpha is constant", only=CLASSIC, stage=_BUILD)
-def alpha_is_constant(node: NodeView) -> Refusal | None:
-    return misread(node.input(1))
+@rule("PRELU", says=ALPHA_FITS, only=CLASSIC, stage=_BUILD)
+def alpha_fits(node: NodeView) -> Refusal | None:
+    return misread(node.input(1)) or alpha_misfit(node)
 
 
 @rule(

@@ -106,7 +106,7 @@ def bias_is_constant(node: NodeView) -> Refusal | None:
 def weights_are_readable(node: NodeView) -> Refusal | None:
     if len(node.runtime_inputs) == 2 and not node.node.is_custom:
         return None
-    return unreadable(node.input(1)) or wrong_layout(node.input(1), "OHWI")
+    return unreadable(node.input(1)) or wrong_layout(node.input(1), "OHWI", bracketed=True)
 
 
 @rule("FULLY_CONNECTED", says="its weights are not shuffled")
@@ -184,7 +184,7 @@ def factors_are_usable(node: NodeView) -> Refusal | None:
 def batches_match(node: NodeView) -> Refusal | None:
     a, b, y = node.input(0), node.input(1), node.output
     adj_x, adj_y = int(node.options["adj_x"]), int(node.options["adj_y"])
-    if b.constant and b.rank == 2 and not adj_x:
+    if b.constant and b.rank == 2:
         return None
     if (1, 1, *a.shape)[-4:-2] == (1, 1, *b.shape)[-4:-2]:
         return None

@@ -1,13 +1,13 @@
 """A prepared graph as a delegate sees it: inferred shapes, and float16 constants in place of their DEQUANTIZEs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from reflite.gpu_emulator.gate import folded_tensors
+from reflite.gpu_emulator.gate import folded_tensors, is_constant
 from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT8, UINT8, DType, type_name
 from reflite.kernels.shape import shape_text
 from reflite.kernels.spec import Spec
@@ -23,16 +23,13 @@ class Operand:
     name: str
     shape: Dims
     spec: Spec
+    constant: bool = False
     folded: bool = False
     """A CPU kernel computes it while preparing. It has data, but is no constant to a delegate."""
 
     @property
     def present(self) -> bool:
         return self.index != ABSENT
-
-    @property
-    def constant(self) -> bool:
-        return self.spec.constant
 
     @property
     def runtime(self) -> bool:
@@ -150,13 +147,15 @@ class NodeView:
 
 
 class GraphView:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, names: Mapping[int, str]) -> None:
+        """`names` replace those of some tensors."""
         self.plan = plan
         graph, folded = plan.graph, folded_tensors(plan)
-        self.tensors = [
-            Operand(index, tensor.name, spec.shape.static if spec.is_static else tensor.shape, spec, index in folded)
-            for index, (tensor, spec) in enumerate(zip(graph.tensors, plan.specs, strict=True))
-        ]
+        self.tensors: list[Operand] = []
+        for index, (tensor, spec) in enumerate(zip(graph.tensors, plan.specs, strict=True)):
+            shape = spec.shape.static if spec.is_static else tensor.shape
+            name = names.get(index, tensor.name)
+            self.tensors.append(Operand(index, name, shape, spec, is_constant(plan, index), index in folded))
         self.nodes: list[NodeView] = []
         seen_as = {ABSENT: MISSING}
         for index, node in enumerate(graph.nodes):

@@ -1,0 +1,106 @@
+"""A program that runs the delegated nodes as the GPU does, and the others on the CPU kernels."""
+
+from collections.abc import Collection
+
+from reflite.errors import UsageError
+from reflite.gpu_emulator.building import build
+from reflite.gpu_emulator.decide import delegation
+from reflite.gpu_emulator.delegates import delegate_named
+from reflite.gpu_emulator.fusion import roles_in
+from reflite.gpu_emulator.gpu_op import GpuOp, is_real
+from reflite.gpu_emulator.half import PRECISIONS, Arithmetic, Watch
+from reflite.gpu_emulator.profiles import profile_for
+from reflite.gpu_emulator.site import Role
+from reflite.gpu_emulator.view import NodeView
+from reflite.kernels.contract import OPS, Op, OpTable
+from reflite.model.graph import Model
+from reflite.runtime.program import InputShapes, Program
+
+
+class Emulator:
+    """One model on one delegate. It makes programs in any precision without deciding again."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        delegate: str = "gpu",
+        backend: str | None = None,
+        shapes: InputShapes | None = None,
+        profile: str | None = None,
+        max_delegated_partitions: int = 1,
+        ops: OpTable = OPS,
+    ) -> None:
+        self.model, self.ops = model, ops
+        self.delegate = delegate_named(delegate)
+        self.profile = profile_for(self.delegate, profile)
+        self.delegation = delegation(model, self.delegate, backend, shapes, max_delegated_partitions)
+        self.verdict = self.delegation.verdict
+        if error := self.verdict.error:
+            where = "" if error.node is None else f" at node {error.node} ({model.main.nodes[error.node].op})"
+            raise UsageError(
+                f"There is no GPU run to emulate: {self.delegate.title} fails{where}: {error.reason}. "
+                "`reflite gpu` gives the details."
+            )
+        nodes = (self.delegation.view.nodes[index] for index in self.verdict.delegated)
+        self.nodes = [node for node in nodes if node.op in ops and _computes_on_floats(node)]
+        """The delegated nodes whose arithmetic can differ from the CPU's."""
+
+    def program(self, precision: str, keep_float32: Collection[int] = (), watch: Watch | None = None) -> Program:
+        if precision not in PRECISIONS:
+            raise UsageError(f"There is no precision {precision!r}. Choose {' or '.join(PRECISIONS)}.")
+        if precision == "mixed" and self.verdict.backend == "opengl":
+            precision = "fp16"  # OpenGL has two modes only
+        kept, roles = set(keep_float32), self.roles(keep_float32)
+        overrides: dict[tuple[int, int], Op] = {}
+        for node in self.nodes:
+            role, own = roles.get(node.index, Role()), "fp32" if node.index in kept else precision
+            if own == "fp32":
+                role = Role(role.operation, fake_quantized=role.fake_quantized)
+            math = Arithmetic(own, self.profile, watch)
+            function = self.ops[node.op].function
+            overrides[0, node.index] = GpuOp(node.op, function, node=node, role=role, delegate=self.delegate, math=math)
+        return Program(self.model, self.ops, overrides)
+
+    def roles(self, keep_float32: Collection[int] = ()) -> dict[int, Role]:
+        """A node that is kept in float32 is fused with no other."""
+        graphs = self.delegation.graphs
+        if kept := set(keep_float32):
+            if strays := kept.difference(range(len(self.model.main.nodes))):
+                raise UsageError(f"Cannot keep node {min(strays)} in float32: the model has no such node.")
+            graphs = (build(self.delegation.view, [i for i in self.verdict.delegated if i not in kept], self.delegate),)
+        return roles_in(graphs, self.delegate, self.verdict.backend)
+
+
+def _computes_on_floats(node: NodeView) -> bool:
+    if node.unpacks_float16 or node.op in ("DENSIFY", "LSTM") or any(operand.folded for operand in node.outputs):
+        return False
+    return any(is_real(operand.spec) for operand in node.operands)
+
+
+def emulated_program(
+    model: Model,
+    *,
+    delegate: str = "gpu",
+    precision: str = "fp32",
+    backend: str | None = None,
+    shapes: InputShapes | None = None,
+    profile: str | None = None,
+    keep_float32: Collection[int] = (),
+    max_delegated_partitions: int = 1,
+    ops: OpTable = OPS,
+) -> Program:
+    """Node and tensor numbers stay those of the file. Where the delegate would fail, this raises `UsageError`.
+
+    It emulates rounding, not bugs: what the verdict warns of is computed correctly here.
+    """
+    emulator = Emulator(
+        model,
+        delegate=delegate,
+        backend=backend,
+        shapes=shapes,
+        profile=profile,
+        max_delegated_partitions=max_delegated_partitions,
+        ops=ops,
+    )
+    return emulator.program(precision, keep_float32)

@@ -1,0 +1,32 @@
+"""What a driver decides, as opposed to the delegate."""
+
+from dataclasses import dataclass
+
+from reflite.errors import UsageError
+from reflite.gpu_emulator.delegates import CLASSIC, Delegate
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    fuses_multiply_add: bool
+    """a * b + c is rounded once, not twice."""
+    truncates_stores: bool
+    """A float32 result that goes straight to memory is rounded toward zero, so that it saturates at 65504."""
+    composes_functions: bool
+    """exp, log, pow and rsqrt are built from float16 steps instead of being rounded once."""
+
+
+LAVAPIPE = Profile("lavapipe", fuses_multiply_add=False, truncates_stores=True, composes_functions=True)
+"""Measured on Mesa's software Vulkan driver."""
+IEEE = Profile("ieee", fuses_multiply_add=True, truncates_stores=False, composes_functions=False)
+"""The best that a driver can do. It is an assumption: no phone was measured."""
+PROFILES = {profile.name: profile for profile in (LAVAPIPE, IEEE)}
+
+
+def profile_for(delegate: Delegate, name: str | None) -> Profile:
+    if name is None:
+        return IEEE if delegate is CLASSIC else LAVAPIPE
+    if name not in PROFILES:
+        raise UsageError(f"There is no driver profile {name!r}. Choose {' or '.join(PROFILES)}.")
+    return PROFILES[name]
