@@ -34,14 +34,9 @@ _UFUNCS = {
     **dict.fromkeys(["LOGICAL_AND", "STABLEHLO_AND"], np.bitwise_and),
     **dict.fromkeys(["LOGICAL_OR", "STABLEHLO_OR"], np.bitwise_or),
 }
-_ELEMENTWISE = {
-    *_UFUNCS,
-    *["CAST", "DIV", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_NOT", "NOT_EQUAL", "SELECT", "SELECT_V2", "SUB"],
-    *(
-        f"STABLEHLO_{name}"
-        for name in ["ABS", "CLAMP", "COMPARE", "CONVERT", "DIVIDE", "EXPONENTIAL", "LOG", "NEGATE", "SELECT", "SUBTRACT"]
-    ),
-}
+_BUILTIN = "CAST DIV EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_NOT NOT_EQUAL SELECT SELECT_V2 SUB"
+_STABLEHLO = "ABS CLAMP COMPARE CONVERT DIVIDE EXPONENTIAL LOG NEGATE SELECT SUBTRACT"
+_ELEMENTWISE = {*_UFUNCS, *_BUILTIN.split(), *(f"STABLEHLO_{name}" for name in _STABLEHLO.split())}
 
 
 def sole_ufunc(subgraphs: Sequence[Callee], index: int, operands: int) -> np.ufunc | None:

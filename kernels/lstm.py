@@ -20,7 +20,6 @@ from reflite.kernels.recurrent import (
     States,
     activate,
     batch_of,
-    optional_operands,
     real_weights,
     require_shape,
     scan,
@@ -136,8 +135,12 @@ class _Direction:
         return [outputs, *(row.reshape(state.shape) for row, state in zip(rows, states, strict=True))]
 
 
+def _input_of(operands: Sequence[Spec | None], *counts: int) -> Spec:
+    require(len(operands) in counts, f"it has {len(operands)} inputs, but takes {' or '.join(map(str, counts))}")
+    return present(operands[0], "input")
+
+
 @op("LSTM")
-@optional_operands(24)
 def lstm(
     *operands: Spec | None,
     outs: Sequence[Spec],
@@ -150,9 +153,9 @@ def lstm(
 ) -> Prepared:
     """One step of an LSTM layer, with optional coupled gates, peepholes, projection and layer norm."""
     if kernel_type == "BASIC":
-        require(not any(operands[5:]), "its basic form takes 5 inputs")
-        return basic_lstm([present(spec, f"input {i}") for i, spec in enumerate(operands[:5])], outs)
-    x = present(operands[0], "input")
+        require(len(operands) == 5, f"it has {len(operands)} inputs, but its basic form takes 5")
+        return basic_lstm([present(spec, f"input {i}") for i, spec in enumerate(operands)], outs)
+    x = _input_of(operands, 20, 24)
     require_rank(x, 2)
     require_equal(len(outs), 1, "it has one output")
     settings = Settings(activation, cell_clip, proj_clip, asymmetric_quantize_inputs)
@@ -166,7 +169,6 @@ def lstm(
 
 
 @op("UNIDIRECTIONAL_SEQUENCE_LSTM")
-@optional_operands(24)
 def sequence_lstm(
     *operands: Spec | None,
     out: Spec,
@@ -178,7 +180,7 @@ def sequence_lstm(
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
     """An LSTM layer over a sequence."""
-    x = present(operands[0], "input")
+    x = _input_of(operands, 20, 24)
     require(x.dtype != t.INT8 or len(intermediates) == 5, f"it has {len(intermediates)} intermediates, but needs 5")
     settings = Settings(activation, cell_clip, proj_clip, asymmetric_quantize_inputs, time_major)
     weights = operands[1:18] + operands[20:]
@@ -191,7 +193,6 @@ def sequence_lstm(
 
 
 @op("BIDIRECTIONAL_SEQUENCE_LSTM")
-@optional_operands(48)
 def bidirectional_lstm(
     *operands: Spec | None,
     out: Spec,
@@ -203,7 +204,7 @@ def bidirectional_lstm(
     asymmetric_quantize_inputs: bool,
 ) -> Prepared:
     """Two LSTM layers over a sequence, one forward and one backward."""
-    x, aux = present(operands[0], "input"), operands[39]
+    x, aux = _input_of(operands, 48), operands[39]
     batch, no_norms = batch_of(x, time_major), (None,) * 4
     require(x.dtype == t.FLOAT32, f"its input is {t.type_name(x.dtype)}, but it takes float32")
     stacked = any(operands[40:])

@@ -8,7 +8,12 @@ from reflite.kernels import dtypes as t
 from reflite.kernels.checks import require, require_equal, require_rank, require_type
 from reflite.kernels.contract import Prepared
 from reflite.kernels.dtypes import Array
-from reflite.kernels.fixed_point import rescale, rounding_shift_right, saturating_shift_left
+from reflite.kernels.fixed_point import (
+    multiply_single_rounding,
+    quantize_multiplier,
+    rounding_shift_right,
+    saturating_shift_left,
+)
 from reflite.kernels.gate_tables import logistic16, tanh16, times16
 from reflite.kernels.lstm_integer import power_of_two
 from reflite.kernels.packing import packed
@@ -37,17 +42,17 @@ def basic_lstm(operands: Sequence[Spec], outs: Sequence[Spec]) -> Prepared:
     if x.dtype == t.UINT8:
         require(power_of_two(outs[1]) == -11, f"its cell state's scale is {scale_of(outs[1])}, but must be 2**-11")
     matrix = packed(lambda stored: exact_matrix(stored.astype(np.int32) - zero_point_of(weights)))
-    to_gate = 4096 * scale_of(bias)
+    to_gate = quantize_multiplier(4096 * scale_of(bias))
     updates = tuple(position for position in (1, 4) if not operands[position].constant)
 
-    def run(x: Array, output: Array, weights: Array, bias: Array, cell: Array, *_: None) -> list[Array]:
+    def run(x: Array, output: Array, weights: Array, bias: Array, cell: Array) -> list[Array]:
         joined = np.concatenate([x, output], 1)
         if x.dtype == t.FLOAT32:
             sums = joined @ weights.T + bias
             output, cell = _float_step(sums, cell)
         else:
             sums = exact_product(joined.astype(np.int32) - 128, matrix(weights)) + bias
-            sums = saturate(rescale(sums, to_gate), t.INT16)
+            sums = saturate(multiply_single_rounding(sums, to_gate), t.INT16)
             output, cell = _integer_step(sums, cell)
         return [output, cell, joined, sums, *(output if position == 1 else cell for position in updates)]
 

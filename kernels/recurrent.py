@@ -1,6 +1,5 @@
 """What the recurrent ops share: float and dynamic-range weights, activations, state, and the walk over time."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from reflite.kernels import dtypes as t
 from reflite.kernels.checks import require, require_equal, require_rank, require_type
-from reflite.kernels.contract import F
 from reflite.kernels.dtypes import Array, DType
 from reflite.kernels.fused import Activation
 from reflite.kernels.quantization import quantize_rows, scale_of
@@ -17,19 +15,6 @@ from reflite.kernels.spec import Spec
 
 WEIGHT_TYPES = (t.FLOAT32, t.INT8, t.UINT8)
 States = Sequence[Array]
-
-
-def optional_operands(count: int) -> Callable[[F], F]:
-    """Let an op with `*operands` take exactly this many, of which any may be absent."""
-
-    def declare(function: F) -> F:
-        signature = inspect.signature(function)
-        keywords = [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
-        operands = [inspect.Parameter(f"x{i}", inspect.Parameter.POSITIONAL_ONLY, default=None) for i in range(count)]
-        vars(function)["__signature__"] = signature.replace(parameters=[*operands, *keywords])
-        return function
-
-    return declare
 
 
 def sigmoid(x: Array) -> Array:

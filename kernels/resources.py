@@ -1,6 +1,7 @@
 """Variables and hash tables. A handle holds the key under which the interpreter's state keeps the resource."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,9 +37,11 @@ def assign_variable(handle: Spec, value: Spec, *, state: State) -> Prepared:
 
 
 @op("READ_VARIABLE")
-def read_variable(handle: Spec, *, out: Spec, state: State) -> Prepared:
-    """The value that was last stored in a variable."""
+def read_variable(handle: Spec, *, out: Spec, stored_shapes: Sequence[Shape | None], state: State) -> Prepared:
+    """The value that was last stored in a variable, in the output's stored shape where the file fixes one."""
     _require_handle(handle, t.INT32)
+    # Otherwise nothing is known: any ASSIGN_VARIABLE, in any signature, may change the shape.
+    shape = stored_shapes[0].static if stored_shapes[0] and stored_shapes[0].is_static else None
 
     def run(handle: Array) -> Array:
         key = _key(handle)
@@ -46,10 +49,13 @@ def read_variable(handle: Spec, *, out: Spec, state: State) -> Prepared:
         if not isinstance(value, np.ndarray):
             raise OpError(f"variable {key[-1]!r} is read before anything is assigned to it")
         require_same_type(Spec.of(value), out)
-        return value
+        if shape is None or value.shape == shape:
+            return value
+        size = math.prod(shape)
+        require(value.size >= size, f"variable {key[-1]!r} holds {Shape(value.shape)}, too little for {Shape(shape)}")
+        return value.ravel()[:size].reshape(shape)
 
-    # Any ASSIGN_VARIABLE, in any signature, may change the shape.
-    return Prepared([out.like(None)], run)
+    return Prepared([out.like(shape)], run)
 
 
 def _require_handle(handle: Spec, *others: DType) -> None:

@@ -31,7 +31,7 @@ class _Stream(NamedTuple):
         return philox(key, counter, blocks).ravel()
 
     def _start(self) -> tuple[int, int]:
-        seeds = self.seed, self.seed2
+        seeds = [(seed + 2**31) % 2**32 - 2**31 for seed in (self.seed, self.seed2)]  # The runtime keeps 32 bits.
         key, lane = (seed % 2**64 if any(seeds) else int.from_bytes(os.urandom(8), "little") for seed in seeds)
         return key, lane << 64
 
