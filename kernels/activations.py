@@ -19,8 +19,8 @@ from reflite.kernels.fixed_point import (
     saturating_shift_left,
     wide,
 )
-from reflite.kernels.quantization import power_of_two, ratio, saturate, scale_of, zero_point_of
 from reflite.kernels.packing import packed
+from reflite.kernels.quantization import power_of_two, ratio, saturate, scale_of, zero_point_of
 from reflite.kernels.requantization import widened
 from reflite.kernels.shape import broadcast_shapes
 from reflite.kernels.spec import Spec
@@ -115,7 +115,7 @@ def elu(x: Spec, *, out: Spec) -> Prepared:
 def gelu(x: Spec, *, out: Spec, approximate: bool) -> Prepared:
     """x times the normal distribution function of x, or the usual approximation of that by tanh."""
     quantized = is_quantized(x, out, FLOAT32, FLOAT16, UINT8, INT8, INT16)
-    tanh = in_float64(np.tanh) if quantized else np.tanh
+    tanh = _tanh_as_in_c if quantized else np.tanh
     erfc = in_float64(np.vectorize(math.erfc)) if quantized else _erfc
     half, cubic, gain = np.array([0.5, 0.044715, math.sqrt(2 / math.pi)], np.float32)
 
@@ -195,7 +195,14 @@ def tanh(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == INT16:
         require(power_of_two(out) == -15, f"its output has scale {scale_of(out):g}, but must have 1/32768")
         return _sigmoid_16(tanh_int16, x, plain_exponents=(-12, -11))
-    return elementwise(x, sampled(in_float64(np.tanh), x, out))
+    return elementwise(x, sampled(_tanh_as_in_c, x, out))
+
+
+def _tanh_as_in_c(x: Array) -> Array:
+    """float32 tanh by way of expm1, with the roundings of the C library that fills the official tables."""
+    one, two, size = np.float32(1), np.float32(2), np.abs(x)
+    t = in_float64(np.expm1)(np.where(size < 1, -two, two) * size)
+    return np.asarray(np.copysign(np.where(size < 1, -t / (t + two), one - two / (t + two)), x))
 
 
 def _sigmoid_16(function: Callable[..., Array], x: Spec, plain_exponents: tuple[int, ...]) -> Prepared:

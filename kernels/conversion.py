@@ -11,9 +11,9 @@ from reflite.kernels.quantization import (
     dequantize,
     integer_range,
     quantize,
+    ratio,
     require_symmetric,
     saturate,
-    ratio,
     zero_point_of,
 )
 from reflite.kernels.spec import Quantization, Spec
@@ -39,7 +39,7 @@ def quantize_op(x: Spec, *, out: Spec) -> Prepared:
     require_type(x, _QUANTIZED_FROM)
     require_type(out, _QUANTIZED_FROM[x.dtype], "output")
     quant, result = require_quantized(out, "output"), out.like(x.dims)
-    if x.dtype.kind == 'f':
+    if x.dtype.kind == "f":
         return Prepared([result], lambda x: quantize(x.astype(np.float32, copy=False), quant, out.dtype))
     if x.dtype == out.dtype == INT16:
         require_symmetric(x, out)

@@ -88,4 +88,5 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
 
 
 def _times(a: Array, b: Array | int) -> Array:
-    return (a * b + 2**30) >> 31
+    product: Array = a * b
+    return (product + 2**30) >> 31

@@ -32,7 +32,7 @@ def round_half_away(x: ArrayLike) -> Array:
     return np.asarray(np.trunc(x + np.copysign(almost_half, x)))
 
 
-def divide_toward_zero(x: ArrayLike, y: ArrayLike) -> Array:
+def divide_toward_zero(x: Array, y: Array | int) -> Array:
     """C's integer division."""
     return np.asarray((x - np.fmod(x, y)) // y)
 

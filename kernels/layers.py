@@ -30,6 +30,11 @@ Layer = Callable[[Array, Array, Array | None], Array]
 """Takes the input, the weights and the bias."""
 
 
+# glibc hands freed blocks back to the system, and pays page faults to get them again, until it has seen a larger
+# block freed. This untouched one costs nothing, and lets it keep the memory of a network's temporaries.
+np.empty(30 << 20, UINT8)
+
+
 class Product(NamedTuple):
     """A sum of products, on floats."""
 

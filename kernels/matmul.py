@@ -1,6 +1,5 @@
 """Matrix products."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -146,7 +145,7 @@ def _shuffled(x: Spec, weights: Spec, bias: Spec | None, result: Spec, activatio
     signed = packed(lambda w: w.view(INT8))
 
     def run(x: Array, weights: Array, bias: Array | None) -> list[Array]:
-        flipped = _rows(x, depth) ^ np.uint8(128)
+        flipped = x.reshape(-1, depth) ^ np.uint8(128)
         y = layer(flipped.view(INT8), signed(weights), bias).reshape(result.shape.static)
         return [y, flipped.reshape(len(flipped), -1, 16).swapaxes(0, 1).reshape(x.shape)]
 
@@ -192,7 +191,7 @@ def _matrix_arithmetic(product: Product, a: Spec, b: Spec, out: Spec, asymmetric
     if a.dtype == INT16:
         require_symmetric(a, b, out)
     rule = WideRounding if a.dtype == INT16 else DoubleRounding
-    require(not require_quantized(b, 'right operand').per_channel, 'its right operand must have one scale, not several')
+    require(not require_quantized(b, "right operand").per_channel, "its right operand must have one scale, not several")
     scale = partial(layers.channel_scales, a, b, out)
     return layers.integer_layer(product, a, zero_point_of(b), scale, layers.target_of(out), rule)
 
@@ -202,7 +201,7 @@ def _dynamic_range_matmul(product: Product, b: Spec, asymmetric: bool) -> Layer:
     scales = require_quantized(b).scales
     exact = packed(lambda b: layers.exact_weights(product, b, 0, 255, 255))
 
-    def run(a: Array, b: Array, _: None) -> Array:
+    def run(a: Array, b: Array, _: Array | None) -> Array:
         rows, matrices = quantize_rows(a, asymmetric), exact(b)
         sums = product.apply((rows.values - rows.zero_points).astype(matrices.dtype), matrices)
         return np.asarray(sums.astype(np.float32) * (rows.scales * scales))

@@ -1,8 +1,9 @@
 """Moving between real numbers and their stored integers."""
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -19,7 +20,8 @@ from reflite.kernels.spec import Quantization, Spec
 
 @cache
 def integer_range(dtype: DType) -> tuple[int, int]:
-    info = ml_dtypes.iinfo(dtype)
+    limits_of: Callable[[DType], Any] = ml_dtypes.iinfo
+    info = limits_of(dtype)
     return int(info.min), int(info.max)
 
 

@@ -183,8 +183,7 @@ def _arg_extreme(find: Callable[[Array, int], Array], worst: float, x: Spec, axi
     def run(x: Array, axis: Array) -> Array:
         along = normalize_axis(axis.item(), x.ndim)
         if x.dtype == FLOAT32 and (missing := np.isnan(x)).any():
-            # Nothing compares as better than NaN, or NaN as better than anything: it wins only from the first place.
-            return np.where(missing.take(0, along), 0, find(np.where(missing, worst, x), along)).astype(dtype)
+            x = np.where(missing, worst, x)
         return np.asarray(find(x, along)).astype(dtype)
 
     return Prepared([Spec(dtype, shape)], run)

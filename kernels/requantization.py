@@ -35,7 +35,9 @@ class Target:
 def widened(per_channel: Array, rows: int) -> Array:
     """A row repeated a number of times that divides `rows`. NumPy is slow along an axis as short as the channels."""
     if rows * per_channel.size <= _BLOCK:
-        return np.tile(per_channel, next(n for n in range(min(rows, 1 + 512 // per_channel.size), 0, -1) if rows % n == 0))
+        return np.tile(
+            per_channel, next(n for n in range(min(rows, 1 + 512 // per_channel.size), 0, -1) if rows % n == 0)
+        )
     counts = [count for count in range(1, _BLOCK // per_channel.size + 1) if rows % count == 0] or [1]
     return np.tile(per_channel, next((n for n in counts if n * per_channel.size >= np.getbufsize()), counts[-1]))
 
@@ -98,7 +100,7 @@ class DoubleRounding(Rescaler):
 
     def __call__(self, sums: Array) -> Array:
         source, step = sums.reshape(-1, self._width), max(1, _BLOCK // self._width)
-        result = np.empty(source.shape, self.target.dtype)
+        result: Array = np.empty(source.shape, self.target.dtype)
         for start in range(0, len(source), step):
             result[start : start + step] = self._lifted(source[start : start + step], self._line)
         result = result.reshape(sums.shape)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from reflite.kernels.dtypes import INT16, UINT8, UINT16, Array, DType
-from reflite.kernels.fixed_point import round_half_away, to_int32, wide
+from reflite.kernels.fixed_point import round_half_away, wide
 from reflite.kernels.packing import packed
 from reflite.kernels.quantization import saturate, scale_of, zero_point_of
 from reflite.kernels.spec import Spec
@@ -51,10 +52,10 @@ def sampled(function: Unary, x: Spec, out: Spec) -> Unary:
 
 
 def knots(
-    function: Unary, scale: np.float32 | np.float64, zero_point: int, out_scale: np.float32 | np.float64, out_zero: int
+    function: Unary, scale: np.floating[Any], zero_point: int, out_scale: np.floating[Any], out_zero: int
 ) -> Array:
-    """513 samples over the int16 range, in the scales' precision. Each is moved by half its segment's midpoint error."""
-    real = scale.dtype
+    """513 samples over the int16 range, in the scales' precision. Each is moved by half its midpoint's error."""
+    real: DType = scale.dtype
     low, high = scale * np.array([-32768 - zero_point, 32767 - zero_point], real)
     out_low, out_high = out_scale * np.array([-32768 - out_zero, 32767 - out_zero], real)
     step, gain = (high - low) / real.type(512), real.type(65536) / (out_high - out_low)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,7 +88,9 @@ class Window(NamedTuple):
         return np.ascontiguousarray(padded[layout.interior])
 
     def _cells(self, windows: Array) -> Iterator[Array]:
-        return (windows[(..., *cell, slice(None))] for cell in itertools.product(*map(range, self.size)))
+        for cell in itertools.product(*map(range, self.size)):
+            index: Any = (..., *cell, slice(None))
+            yield windows[index]
 
 
 class _Layout(NamedTuple):
