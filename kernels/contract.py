@@ -90,12 +90,12 @@ class Op:
     def variadic(self) -> bool:
         return self._parameters.variadic is not None
 
-    @property
+    @cached_property
     def arity(self) -> int:
         """How many operands its `run` takes at the least."""
         return len(self._parameters.operands)
 
-    @property
+    @cached_property
     def pure(self) -> bool:
         return not (self.wants("state") or self.wants("subgraphs"))
 

@@ -21,6 +21,8 @@ class Quantization:
     """Above 0, each run of this many values along the last axis has its own scale."""
     axes: tuple[int, ...] = ()
     """The axes that the scales span, where there are several."""
+    block_shape: tuple[int, ...] = ()
+    """The extent of a block on every axis, where blocks are not plain runs."""
 
     @classmethod
     def of(cls, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int = 0) -> "Quantization":
@@ -43,6 +45,7 @@ class Quantization:
         return (
             isinstance(other, Quantization)
             and (self.axis, self.block_size, self.axes) == (other.axis, other.block_size, other.axes)
+            and self.block_shape == other.block_shape
             and self.scales.tobytes() == other.scales.tobytes()
             and np.array_equal(self.zero_points, other.zero_points)
         )

@@ -16,7 +16,7 @@ from reflite.model.graph import ABSENT, Node, Tensor
 
 def declared(tensors: Sequence[Tensor], index: int) -> Spec:
     """A tensor's type and quantization, with its shape withheld."""
-    return Spec(tensors[index].dtype, None, quantization_of(tensors, index))
+    return Spec(tensors[index].dtype, None, quantization_of(tensors, index), variable=tensors[index].is_variable)
 
 
 def stored(tensors: Sequence[Tensor], index: int) -> Spec:
@@ -61,7 +61,8 @@ def quantization_of(tensors: Sequence[Tensor], index: int) -> Quantization | Non
     has_zero_points = details["zero_points"] >= 0 and tensors[details["zero_points"]].is_constant
     zero_points = tensors[details["zero_points"]].array() if has_zero_points else np.broadcast_to(0, scales.shape)
     axis = tensor.quant.axis if tensor.quant else 0
-    return Quantization(scales, zero_points, axis, details["block_size"], details.get("quantized_dimensions") or ())
+    axes, block_shape = (details.get(name) or () for name in ("quantized_dimensions", "block_shape"))
+    return Quantization(scales, zero_points, axis, details["block_size"], axes, block_shape)
 
 
 def keywords_for(op: Op, node: Node, tensors: Sequence[Tensor]) -> dict[str, Any]:
@@ -77,6 +78,8 @@ def keywords_for(op: Op, node: Node, tensors: Sequence[Tensor]) -> dict[str, Any
         offered["intermediates"] = [declared(tensors, index) for index in node.intermediates if index != ABSENT]
     if op.wants("custom_options") or op.wants("attributes"):
         offered["custom_options"] = bytes(node.custom_options.data) if node.custom_options else b""
+    if op.wants("quant_spec"):
+        offered["quant_spec"] = decode_attributes(bytes(offered.get("quant_spec") or b""))
     if op.wants("attributes"):
         offered["attributes"] = decode_attributes(offered["custom_options"])
     return offered

@@ -138,7 +138,7 @@ class GraphBuilder:
             tuple(ref.index if ref else ABSENT for ref in refs),
             tuple(range(first, first + len(outputs))),
             _options(op, options),
-            op_version,
+            max(op_version, 2 if op == "BROADCAST_TO" else 1),  # no runtime has its version 1
             is_custom=op not in BUILTINS,
             custom_options=Buffer(memoryview(raw)) if raw else None,
             intermediates=tuple(scratch),

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from reflite import limits
 from reflite.errors import OpError
 from reflite.kernels.contract import Op, Prepared
+from reflite.kernels.dtypes import Array
 from reflite.kernels.folding import with_folded_values
 from reflite.kernels.packing import packed
 from reflite.kernels.shape import Shape
@@ -25,6 +27,11 @@ class Stage:
     outputs: Sequence[Spec]
     settled: bool
     """Every shape is known, so it need not be prepared again."""
+
+    def run(self, inputs: Sequence[Array | None]) -> Any:
+        if self.prepared is None:
+            raise OpError("its shapes are undetermined even with its inputs in hand")
+        return self.prepared.run(*inputs, *[None] * (self.op.arity - len(inputs)))
 
 
 @dataclass
@@ -99,7 +106,7 @@ def stage_of(op: Op, inputs: Sequence[Spec | None], prepared: Prepared, declared
             limits.enforce("rank", len(spec.dims), label)
             limits.enforce("tensor-bytes", (spec.size or 0) * spec.dtype.itemsize, label)
     folded = with_folded_values(op, inputs, prepared)
-    outputs = [Spec(s.dtype, s.dims, d.quant, s.source, s.entries) for s, d in zip(folded, declared, strict=True)]
+    outputs = [Spec(s.dtype, s.dims, d.quant, s.source, s.entries, variable=d.variable) for s, d in zip(folded, declared, strict=True)]
     return Stage(op, prepared, outputs, all(spec is None or spec.is_static for spec in (*inputs, *outputs)))
 
 

@@ -4,13 +4,13 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import GeneratorType
+from typing import Any
 
 import numpy as np
 
 from reflite.errors import OpError, UnknownOpError, UsageError
 from reflite.kernels.contract import OPS, Op, OpTable, Running, State, finish
 from reflite.kernels.dtypes import Array
-from reflite.kernels.folding import as_arrays
 from reflite.kernels.shape import Dim, Shape, Undetermined
 from reflite.kernels.spec import Spec
 from reflite.model import binding
@@ -62,6 +62,15 @@ class Program:
             del plans[next(iter(plans))]
         return plan
 
+    def all_plans(self, shapes: InputShapes | None = None) -> list[Plan]:
+        """A plan for each subgraph: for the shapes that its caller gives it, or else for its stored ones."""
+        plans = [self.plan(shapes)]
+        for number, graph in enumerate(self.model.subgraphs[1:], 1):
+            called = list(self.plans[number].values())
+            stored = [graph.tensors[index].open_shape for index in graph.inputs]
+            plans.append(called[-1] if called else self.plan(stored, number))
+        return plans
+
     def prepare(self, subgraph: int, index: int, inputs: Sequence[Spec | None]) -> Stage:
         """The first half of one node."""
         graph = self.model.subgraphs[subgraph]
@@ -90,45 +99,40 @@ class Program:
             frame.write(tensor, value)
         return frame
 
-    def steps(self, frame: Frame) -> Steps:
+    def steps(self, frame: Frame, *, shown: bool = True) -> Steps:
         """Run a frame from its position on. A called subgraph's steps come before that of the node that calls it."""
-        nodes, last_uses = frame.plan.graph.nodes, frame.plan.last_uses
+        plan, values = frame.plan, frame.values
+        nodes, last_uses = plan.graph.nodes, plan.last_uses
         while (index := frame.position) < len(nodes):
+            node, stage = nodes[index], plan.stages[index]
             inputs: list[Array | None] = []
             try:
-                inputs = [None if tensor == ABSENT else frame.read(tensor) for tensor in nodes[index].inputs]
-                outputs = yield from self._execute(frame, index, inputs)
+                inputs = [values[t] if t in values else None if t == ABSENT else frame.read(t) for t in node.inputs]
+                if stage is None or not stage.settled or frame.edited:
+                    stage = self._prepare_again(frame, index, inputs)
+                result = _quietly(stage, inputs) if shown else stage.run(inputs)
+                if isinstance(result, GeneratorType):
+                    result = yield from _called_from(frame, result)
+                outputs = frame.store(node, stage, result)
             except Exception as error:
                 if (placed := self._placed(error, frame, inputs)) is error:
                     raise
                 raise placed from error
             frame.position += 1
-            yield Step(frame, index, inputs, outputs)
+            if shown:
+                yield Step(frame, index, inputs, outputs)
             if not frame.keep:
                 for tensor in last_uses.get(index, ()):
-                    frame.values.pop(tensor, None)
+                    values.pop(tensor, None)
         return frame.outputs
 
-    def run(self, inputs: Sequence[Array], subgraph: int = 0) -> list[Array]:
-        return list(finish(self.steps(self.start(inputs, subgraph))))
-
-    def _execute(self, frame: Frame, index: int, inputs: list[Array | None]) -> Steps:
-        node, stage = frame.plan.graph.nodes[index], frame.plan.stages[index]
-        if stage is None or not stage.settled or frame.edited:
-            stage = self._prepare_again(frame, index, inputs)
-        if stage.prepared is None:
-            raise OpError("its shapes are undetermined even with its inputs in hand")
+    def finish(self, frame: Frame) -> list[Array]:
+        """Run a frame to its end, with no one watching."""
         with np.errstate(all="ignore"):
-            result = stage.prepared.run(*inputs, *[None] * (stage.op.arity - len(inputs)))
-        if isinstance(result, GeneratorType):
-            result = yield from _called_from(frame, result)
-        values = as_arrays(result)
-        updated = [node.inputs[position] for position in stage.prepared.updates]
-        for tensor, value in zip((*node.outputs, *updated), values, strict=True):
-            frame.write(tensor, value)
-        for spec, value in zip(stage.outputs, values, strict=False):
-            _check_output(spec, value)
-        return values[: len(node.outputs)]
+            return list(finish(self.steps(frame, shown=False)))
+
+    def run(self, inputs: Sequence[Array], subgraph: int = 0) -> list[Array]:
+        return self.finish(self.start(inputs, subgraph))
 
     def _prepare_again(self, frame: Frame, index: int, inputs: Sequence[Array | None]) -> Stage:
         """With the actual shapes, which is worth remembering; failing that, with the actual values too."""
@@ -187,6 +191,12 @@ class _Callee:
         return self._program.steps(self._program.start(inputs, self._number))
 
 
+def _quietly(stage: Stage, inputs: Sequence[Array | None]) -> Any:
+    """Overflow and NaN are results here. The consumer of the steps keeps its own NumPy settings."""
+    with np.errstate(all="ignore"):
+        return stage.run(inputs)
+
+
 def _called_from(frame: Frame, running: Running) -> Steps:
     while True:
         try:
@@ -200,10 +210,3 @@ def _called_from(frame: Frame, running: Running) -> Steps:
 
 def _holding(spec: Spec, value: Array) -> Spec:
     return replace(spec, dtype=value.dtype, dims=Shape(value.shape), source=value, entries=None)
-
-
-def _check_output(spec: Spec, value: Array) -> None:
-    """Every kernel is held to what its first half promised."""
-    fits = value.shape == spec.dims or spec.dims is None or spec.dims.admits(value.shape)
-    if value.dtype != spec.dtype or not fits:
-        raise TypeError(f"it promised {spec!r} and made {Spec.of(value)!r}")

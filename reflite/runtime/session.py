@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reflite.errors import OpError, StateError, UsageError
-from reflite.kernels.contract import finish
 from reflite.kernels.dtypes import OPAQUE, STRING, Array, type_name
 from reflite.kernels.shape import shape_text
 from reflite.kernels.spec import Spec
@@ -117,7 +116,7 @@ class Session:
         self._writable.clear()
         frame = self._frame = self._program.start(inputs, self._number, keep=self._keep)
         try:
-            finish(self._program.steps(frame))
+            self._program.finish(frame)
         finally:
             for index, value in zip(self.graph.inputs, inputs, strict=True):
                 frame.values.setdefault(index, value)

@@ -1,16 +1,17 @@
 """What a run is made of: a frame of live tensors, and a step for each node that has run."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reflite.errors import OpError
 from reflite.kernels.contract import State
 from reflite.kernels.dtypes import INT8, STRING, Array
+from reflite.kernels.folding import as_arrays
 from reflite.kernels.spec import Spec
 from reflite.model.graph import Node
-from reflite.runtime.plan import Plan
+from reflite.runtime.plan import Plan, Stage
 
 
 class Frame:
@@ -44,6 +45,21 @@ class Frame:
             self.state[self.variable_key(tensor)] = value
         else:
             self.values[tensor] = value
+
+    def store(self, node: Node, stage: Stage, result: Any) -> list[Array]:
+        """Keep what a kernel made, holding it to what its first half promised. Returns the node's outputs."""
+        made = [result] if type(result) is np.ndarray else as_arrays(result)
+        updates = stage.prepared.updates if stage.prepared else ()
+        if len(made) != len(node.outputs) + len(updates):
+            raise TypeError(f"it promised {len(node.outputs) + len(updates)} results and made {len(made)}")
+        for position in reversed(updates):
+            self.write(node.inputs[position], made.pop())
+        for tensor, spec, value in zip(node.outputs, stage.outputs, made, strict=False):
+            fits = value.shape == spec.dims or spec.dims is None or spec.dims.admits(value.shape)
+            if value.dtype != spec.dtype or not fits:
+                raise TypeError(f"it promised {spec!r} and made {Spec.of(value)!r}")
+            self.write(tensor, value)
+        return made
 
     def assign(self, tensor: int, value: Array) -> None:
         """Change a tensor from outside. Later nodes are prepared again, since shapes may have hung on it."""
