@@ -189,7 +189,10 @@ def floor_mod(a: Spec, b: Spec) -> Prepared:
 @op("SQUARED_DIFFERENCE")
 def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
     """(a - b) squared."""
-    result = broadcast(a, b, FLOAT32, INT32, INT8)
+    result = broadcast(a, b, FLOAT32, INT32, INT8, INT16)
+    if a.dtype == INT16:
+        # The converter emits this. The official kernel prepares it, and objects only when it is run.
+        return Prepared([result], lambda *_: require_type(a, (FLOAT32, INT32, INT8)))
     if a.dtype != INT8:
         return Prepared([result], lambda a, b: np.square(a - b))
     _require_scales(a, b, out)

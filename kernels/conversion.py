@@ -58,9 +58,10 @@ def dequantize_op(x: Spec) -> Prepared:
     result = Spec(FLOAT32, x.dims)
     if x.dtype in dtypes.FLOATS:
         return Prepared([result], lambda x: x.astype(np.float32))
-    if x.dtype == INT16:
-        require_symmetric(x)
     quant = x.quant or Quantization.of(0)
+    require(quant.block_shape or not quant.block_size or quant.axes, "its blockwise input has no block_shape")
+    if x.dtype == INT16 and not quant.block_shape:
+        require_symmetric(x)
     return Prepared([result], lambda x: dequantize(x, quant))
 
 

@@ -1,11 +1,12 @@
 """Matrix products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from reflite.kernels import layers
+from reflite.kernels import blockwise, layers
 from reflite.kernels.checks import (
     require,
     require_equal,
@@ -20,10 +21,10 @@ from reflite.kernels.fixed_point import wide
 from reflite.kernels.fused import Activation
 from reflite.kernels.layers import Layer, Product
 from reflite.kernels.packing import packed
-from reflite.kernels.quantization import dequantize, quantize_rows, require_symmetric, zero_point_of
+from reflite.kernels.quantization import quantize_rows, ratio, require_symmetric, scale_of, zero_point_of
 from reflite.kernels.requantization import DoubleRounding, RealRounding, Rescaler, WideRounding
 from reflite.kernels.shape import Dim, broadcast_shapes, multiply_dims
-from reflite.kernels.spec import Quantization, Spec
+from reflite.kernels.spec import Spec
 
 _WEIGHT_TYPES = {
     FLOAT32: (FLOAT32, INT8, UINT8, INT4, INT2),
@@ -50,29 +51,38 @@ def fully_connected(
     keep_num_dims: bool,
     asymmetric_quantize_inputs: bool,
     quantized_bias_type: DType,
+    quant_spec: Mapping[str, Any],
 ) -> Prepared:
     """Cut the input into rows, multiply them by weights [out, in] transposed, and add a bias."""
+    require_rank(weights, 2, "weight tensor")
+    result = out.like(_dense_shape(x, weights, keep_num_dims))
+
+    def by_rows(layer: Layer) -> Prepared:
+        return Prepared([result], lambda x, w, bias: layer(_rows(x, w.shape[1]), w, bias).reshape(result.shape.static))
+
+    in_blocks = blockwise.is_blockwise(weights)
+    dynamic_range = x.dtype == FLOAT32 != weights.dtype
+    if activation in _NOT_CLAMPS:
+        require(dynamic_range and not (in_blocks or quant_spec), f"it cannot fuse {activation.value}")
+    if in_blocks and not quant_spec:
+        return by_rows(blockwise.dense(x, weights, bias, out, activation, asymmetric_quantize_inputs))
     require_type(x, _WEIGHT_TYPES)
     require_type(weights, _WEIGHT_TYPES[x.dtype], "weight tensor")
     require_type(out, (UINT8, INT16) if x.dtype == UINT8 else (x.dtype,), "output")
-    require_rank(weights, 2, "weight tensor")
-    dynamic_range = x.dtype == FLOAT32 != weights.dtype
-    require(dynamic_range or activation not in _NOT_CLAMPS, f"it cannot fuse {activation.value}")
-    if weights.dtype in (INT4, INT2) and not (weights.quant and weights.quant.block_size):
+    if weights.dtype in (INT4, INT2):
         require_symmetric(weights, role="weight tensor")
-    result = out.like(_dense_shape(x, weights, keep_num_dims))
     if weights.shape[1] == 0:
         return Prepared([result], lambda *_: np.zeros(result.shape.static, out.dtype))
     layers.require_bias(bias, x, weights, 0)
+    if quant_spec:
+        return by_rows(blockwise.dense_4_by_2_bits(x, weights, activation, quant_spec))
     if weights_format != "DEFAULT":
         return _shuffled(x, weights, bias, result, activation)
     if dynamic_range:
-        layer = _dynamic_range_dense(weights, asymmetric_quantize_inputs, activation)
-    elif x.dtype == FLOAT32:
-        layer = layers.float_layer(_DENSE, activation)
-    else:
-        layer = _integer_dense(x, weights, bias, out, activation, quantized_bias_type)
-    return Prepared([result], lambda x, w, bias: layer(_rows(x, w.shape[1]), w, bias).reshape(result.shape.static))
+        return by_rows(_dynamic_range_dense(weights, asymmetric_quantize_inputs, activation))
+    if x.dtype == FLOAT32:
+        return by_rows(layers.float_layer(_DENSE, activation))
+    return by_rows(_integer_dense(x, weights, bias, out, activation, quantized_bias_type))
 
 
 def _dense_shape(x: Spec, weights: Spec, keep_num_dims: bool) -> tuple[Dim, ...]:
@@ -113,23 +123,10 @@ def _integer_dense(
 
 
 def _dynamic_range_dense(weights: Spec, asymmetric: bool, activation: Activation) -> Layer:
-    if weights.quant and weights.quant.block_size:
-        layer = _blockwise_dense(weights.quant, activation)
-    else:
-        layers.require_channel_scales(weights, 0)
-        layer = layers.dynamic_range_layer(_DENSE, weights, asymmetric, activation)
+    layers.require_channel_scales(weights, 0)
+    layer = layers.dynamic_range_layer(_DENSE, weights, asymmetric, activation)
     finish = _NOT_CLAMPS.get(activation)
     return layer if finish is None else lambda *operands: finish(layer(*operands))
-
-
-def _blockwise_dense(quant: Quantization, activation: Activation) -> Layer:
-    layer = layers.float_layer(Product(np.matmul, lambda w: dequantize(w, quant).T), activation)
-
-    def run(x: Array, weights: Array, bias: Array | None) -> Array:
-        rows = quantize_rows(x, asymmetric=True)
-        return layer((rows.values - rows.zero_points) * rows.scales, weights, bias)
-
-    return run
 
 
 def _shuffled(x: Spec, weights: Spec, bias: Spec | None, result: Spec, activation: Activation) -> Prepared:
@@ -157,9 +154,6 @@ def batch_matmul(
     a: Spec, b: Spec, *, out: Spec, adj_x: bool, adj_y: bool, asymmetric_quantize_inputs: bool
 ) -> Prepared:
     """Multiply the matrices on the last two axes, either transposed first, and broadcast over the other axes."""
-    require_type(a, (FLOAT32, INT8, INT16), "left operand")
-    require_type(b, dict.fromkeys((a.dtype, INT8)), "right operand")
-    require_type(out, (INT8, INT32) if a.dtype == INT8 else (a.dtype,), "output")
     for spec, role in (a, "left operand"), (b, "right operand"):
         require(spec.rank >= 2, f"its {role} has shape {spec.shape}, which holds no matrix")
         require_max_rank(spec, 5, role)
@@ -180,6 +174,11 @@ def batch_matmul(
 
 
 def _matrix_arithmetic(product: Product, a: Spec, b: Spec, out: Spec, asymmetric: bool) -> Layer:
+    if blockwise.is_blockwise(b):
+        return blockwise.integer_layer(product, a, b, None, out, Activation.NONE)
+    require_type(a, (FLOAT32, INT8, INT16), "left operand")
+    require_type(b, dict.fromkeys((a.dtype, INT8)), "right operand")
+    require_type(out, (INT8, INT32) if a.dtype == INT8 else (a.dtype,), "output")
     if b.dtype == FLOAT32:
         return lambda a, b, _: product.apply(a, product.arrange(b))
     if a.dtype == FLOAT32:
@@ -191,9 +190,9 @@ def _matrix_arithmetic(product: Product, a: Spec, b: Spec, out: Spec, asymmetric
     if a.dtype == INT16:
         require_symmetric(a, b, out)
     rule = WideRounding if a.dtype == INT16 else DoubleRounding
-    require(not require_quantized(b, "right operand").per_channel, "its right operand must have one scale, not several")
-    scale = partial(layers.channel_scales, a, b, out)
-    return layers.integer_layer(product, a, zero_point_of(b), scale, layers.target_of(out), rule)
+    # The official kernel reads only a per-tensor scale, so with per-channel weights every output is the zero point.
+    scale = np.asarray(scale_of(b) * ratio(a, out))
+    return layers.integer_layer(product, a, zero_point_of(b), lambda: scale, layers.target_of(out), rule)
 
 
 def _dynamic_range_matmul(product: Product, b: Spec, asymmetric: bool) -> Layer:

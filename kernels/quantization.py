@@ -63,6 +63,8 @@ def spread(parameters: Array, quant: Quantization, shape: tuple[int, ...]) -> Ar
     """Scales or zero points, arranged to broadcast against a tensor of this shape."""
     if parameters.size <= 1:
         return parameters.reshape(()) if parameters.size else np.zeros((), parameters.dtype)
+    if quant.block_shape:
+        return _spread_blocks(parameters, quant.block_shape, shape)
     axes = quant.axes or (range(len(shape)) if quant.block_size else (quant.axis,))
     dims = [dim if axis in axes else 1 for axis, dim in enumerate(shape)]
     if quant.block_size and shape:
@@ -71,6 +73,20 @@ def spread(parameters: Array, quant: Quantization, shape: tuple[int, ...]) -> Ar
         raise OpError(f"{parameters.size} quantization parameters do not fit a tensor of shape {shape_text(shape)}")
     arranged = parameters.reshape(dims)
     return np.repeat(arranged, quant.block_size, -1)[..., : shape[-1]] if quant.block_size else arranged
+
+
+def _spread_blocks(parameters: Array, block: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """The last block on an axis may be partial. One parameter on an axis serves all its blocks."""
+    fits = len(block) == len(shape) == parameters.ndim and min(block) > 0
+    if not fits or any(
+        n not in (1, -(-dim // size)) for n, dim, size in zip(parameters.shape, shape, block, strict=True)
+    ):
+        blocks = f"blocks of {shape_text(block)} in a tensor of shape {shape_text(shape)}"
+        raise OpError(f"quantization parameters of shape {shape_text(parameters.shape)} do not fit {blocks}")
+    for axis, (dim, size) in enumerate(zip(shape, block, strict=True)):
+        if parameters.shape[axis] not in (1, dim):
+            parameters = parameters.take(np.arange(dim) // size, axis)
+    return parameters
 
 
 def dequantize(stored: Array, quant: Quantization) -> Array:

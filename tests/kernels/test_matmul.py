@@ -106,3 +106,8 @@ def test_dynamic_range_batch_matmul(arithmetic, asymmetric):
 )
 def test_refusals(words, op, operands, options):
     assert_both_refuse(words, op, *operands, **options)
+
+
+def test_integer_batch_matmul_ignores_per_channel_scales():
+    x, weights, _, options = layer("int16 int8 channels", [4, 9], [9, 5], 1)
+    assert_matches_official(*one_op("BATCH_MATMUL", x, weights, **options))
