@@ -117,20 +117,10 @@ def hashtable_lookup(wanted: Spec, keys: Spec, values: Spec, *, out: Spec) -> Pr
         require_rank(values, 1, "values")
 
     def run(wanted: Array, keys: Array, values: Array) -> tuple[Array, Array]:
-        rows = _bisect(keys, wanted)
+        rows = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
         hits = keys[rows] == wanted
         found = values[rows]
         found[~hits] = b"" if values.dtype == t.STRING else 0
         return found, hits.astype(np.uint8)
 
     return Prepared([out.like((wanted.shape[0], *values.shape[1:])), wanted.like(wanted.shape, t.UINT8)], run)
-
-
-def _bisect(keys: Array, wanted: Array) -> Array:
-    """Where C's bsearch ends for each wanted key, which also settles what repeated or unsorted keys give."""
-    low, high = np.zeros(len(wanted), np.int64), np.full(len(wanted), len(keys))
-    middle = low
-    for _ in range(len(keys).bit_length()):
-        middle = np.where(low < high, (low + high) // 2, middle)
-        low, high = np.where(keys[middle] < wanted, middle + 1, low), np.where(keys[middle] > wanted, middle, high)
-    return middle

@@ -13,6 +13,7 @@ from reflite.kernels.dtypes import Array
 from reflite.kernels.movement import (
     COMMON,
     INDICES,
+    PACKED,
     WORDS,
     filled,
     known,
@@ -95,7 +96,7 @@ def tile(x: Spec, multiples: Spec, *, out: Spec) -> Prepared:
 @op("BROADCAST_TO", moves_data=True)
 def broadcast_to(x: Spec, shape: Spec, *, out: Spec) -> Prepared:
     """Stretch dimensions of size 1, and add leading ones, to reach a shape."""
-    require_moved(x, out, (*WORDS, t.COMPLEX128))
+    require_moved(x, out, (*WORDS, *PACKED, t.COMPLEX128))
     target = vector(shape, "shape")
     require_not_negative(target, "dimensions")
     dims = x.dims or ()

@@ -49,7 +49,7 @@ def _tanh_table(integer_bits: int) -> Array:
 
 
 def _stored(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (15 - integer_bits))
+    return round(math.ldexp(real, 15 - integer_bits))
 
 
 def _exp_of_negative(x: Array, integer_bits: int) -> Array:

@@ -31,6 +31,6 @@ def threefry(key: int, counter: int, blocks: int) -> Array:
     for turn in range(1, 6):
         for bits in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
             a = a + b
-            b = (b << bits | b >> 32 - bits) ^ a
+            b = (b << np.uint32(bits) | b >> np.uint32(32 - bits)) ^ a
         a, b = a + np.uint32(keys[turn % 3]), b + np.uint32((keys[(turn + 1) % 3] + turn) & _LOW_WORD)
     return np.stack([a, b], -1).astype(np.uint32)

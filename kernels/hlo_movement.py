@@ -114,7 +114,7 @@ def dynamic_slice(x: Spec, *starts: Spec, slice_sizes: Ints) -> Prepared:
     sizes = block_sizes(x, slice_sizes)
     _require_scalar_indices(starts)
     require_equal(len(starts), x.rank, "it needs one start index for each axis")
-    return Prepared([x.like(sizes)], lambda x, *at: x[(*clamped_window(x.shape, list(map(int, at)), sizes), ...)])
+    return Prepared([x.like(sizes)], lambda x, *at: x[clamped_window(x.shape, list(map(int, at)), sizes)])
 
 
 @op("STABLEHLO_DYNAMIC_UPDATE_SLICE")
@@ -144,6 +144,7 @@ def pad(
 ) -> Prepared:
     """Put a constant between the values and around them; negative padding crops."""
     require_same_type(x, value, out)
+    require(x.rank > 0, "its input is a scalar")
     require_equal(value.size, 1, "its padding value must be one number")
     low, high = per_axis(edge_padding_low, x.rank, "low padding"), per_axis(edge_padding_high, x.rank, "high padding")
     gaps = per_axis(interior_padding, x.rank, "interior padding", 0)

@@ -19,7 +19,7 @@ from reflite.kernels.control_flow import callee
 from reflite.kernels.dtypes import Array, DType
 from reflite.kernels.hlo_movement import Ints, distinct_axes, other_axes, per_axis, spread_out, spread_shape
 from reflite.kernels.joining import common_shape
-from reflite.kernels.movement import COMMON, filled, known, require_moved, vector
+from reflite.kernels.movement import COMMON, block, filled, known, require_moved, vector
 from reflite.kernels.shape import Dim, Shape
 from reflite.kernels.spec import Spec
 
@@ -138,7 +138,7 @@ def _reduced_windows(
 ) -> Sequence[Array]:
     totals: Sequence[Array] = [filled(counts.static, initial) for initial in initials]
     for _, index in window_taps(counts.static, *window) if counts.size else ():
-        totals = combine(*totals, *(x[(*index, ...)] for x in inputs))
+        totals = combine(*totals, *(x[block(index)] for x in inputs))
     return totals
 
 

@@ -18,7 +18,6 @@ from reflite.kernels.dtypes import Array
 from reflite.kernels.joining import common_shape
 from reflite.kernels.movement import (
     COMMON,
-    FLOAT8S,
     HALVES,
     INDICES,
     WORDS,
@@ -31,7 +30,7 @@ from reflite.kernels.movement import (
 from reflite.kernels.shape import Shape, broadcast_shapes, dims_agree
 from reflite.kernels.spec import Spec
 
-_GATHERED = (*COMMON, t.INT16, t.BOOL, t.STRING, *HALVES, *FLOAT8S)
+_GATHERED = (*COMMON, t.INT16, t.BOOL, t.STRING, *HALVES)
 
 
 @op("GATHER", moves_data=True)
@@ -67,7 +66,7 @@ def gather_nd(x: Spec, indices: Spec) -> Prepared:
     require_type(indices, (*INDICES, t.INT16), "indices")
     require(x.rank and indices.rank, f"its input ({x.shape}) and indices ({indices.shape}) must not be scalars")
     (depth,) = known(indices.shape[-1:])
-    require(depth <= x.rank, f"its indices have {depth} coordinates, but its input has rank {x.rank}")
+    require(0 < depth <= x.rank, f"its indices have {depth} coordinates, but its input has rank {x.rank}")
     require(x.size != 0 or indices.size in (0, None), f"it picks from an empty input ({x.shape})")
     shape = (*indices.shape[:-1], *x.shape[depth:])
 

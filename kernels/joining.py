@@ -21,7 +21,6 @@ from reflite.kernels.fixed_point import round_half_away
 from reflite.kernels.fused import Activation
 from reflite.kernels.movement import (
     COMMON,
-    FLOAT8S,
     HALVES,
     divided,
     known,
@@ -36,7 +35,7 @@ from reflite.kernels.quantization import saturate
 from reflite.kernels.shape import Dim, Shape, Undetermined, first_known, sum_dims
 from reflite.kernels.spec import Spec
 
-_SPLIT_TYPES = (*COMMON, t.INT16, *FLOAT8S)
+_SPLIT_TYPES = (*COMMON, t.INT16)
 
 
 def common_shape(parts: Sequence[Spec], except_axis: int | None = None) -> Shape:
@@ -58,7 +57,7 @@ def concatenation(*parts: Spec, out: Spec, axis: int, activation: Activation = A
     """Join tensors along an existing axis; uint8 parts are rescaled to the output's quantization."""
     require(parts, "it has no inputs")
     require(activation is Activation.NONE, f"its fused activation is {activation.name}, but the runtime takes none")
-    require_type(parts[0], (*COMMON, t.INT16, t.BOOL, t.UINT32, t.INT4, *HALVES, *FLOAT8S))
+    require_type(parts[0], (*COMMON, t.INT16, t.BOOL, t.UINT32, t.INT4, *HALVES))
     require_same_type(*parts, out)
     require_symmetric_int16(*parts, out)
     if axis == 0 and all(part.dims == () and part.has_value for part in parts):
@@ -105,7 +104,7 @@ def unpack(x: Spec, *, outs: Sequence[Spec], axis: int, num: int) -> Prepared:
     axis = normalize_axis(axis, x.rank)
     require_equal(num, x.shape[axis], f"it needs one output for each position on axis {axis} of {x.shape}")
     for out in outs:
-        require_moved(x, out, (t.FLOAT32, t.INT32, t.UINT8, t.INT8, t.INT16, t.BOOL, *HALVES, *FLOAT8S))
+        require_moved(x, out, (t.FLOAT32, t.INT32, t.UINT8, t.INT8, t.INT16, t.BOOL, *HALVES))
         require_same_quantization(x, out)
     return Prepared([x.like((*x.shape[:axis], *x.shape[axis + 1 :]))] * num, lambda x: list(np.moveaxis(x, axis, 0)))
 

@@ -68,7 +68,7 @@ class _FloatCell(NamedTuple):
         drives = self.from_input(x)
         if not self.layer.norms:
             drives += np.concatenate(list(self.layer.biases.values()))
-        return drives if self.from_aux is None or aux is None else drives + self.from_aux(aux)
+        return drives if self.from_aux is None or aux is None else np.asarray(drives + self.from_aux(aux))
 
     def step(self, drive: Array, output: Array, cell: Array) -> States:
         layer, settings = self.layer, self.settings

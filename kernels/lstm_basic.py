@@ -9,7 +9,8 @@ from reflite.kernels.checks import require, require_equal, require_rank, require
 from reflite.kernels.contract import Prepared
 from reflite.kernels.dtypes import Array
 from reflite.kernels.fixed_point import (
-    multiply_single_rounding,
+    Multiplier,
+    multiply_double_rounding,
     quantize_multiplier,
     rounding_shift_right,
     saturating_shift_left,
@@ -52,12 +53,19 @@ def basic_lstm(operands: Sequence[Spec], outs: Sequence[Spec]) -> Prepared:
             output, cell = _float_step(sums, cell)
         else:
             sums = exact_product(joined.astype(np.int32) - 128, matrix(weights)) + bias
-            sums = saturate(multiply_single_rounding(sums, to_gate), t.INT16)
+            sums = saturate(_rescaled(sums, to_gate), t.INT16)
             output, cell = _integer_step(sums, cell)
         return [output, cell, joined, sums, *(output if position == 1 else cell for position in updates)]
 
     widths = size, size, depth, gates
     return Prepared([out.like([batch, width]) for out, width in zip(outs, widths, strict=True)], run, updates)
+
+
+def _rescaled(sums: Array, multiplier: Multiplier) -> Array:
+    """The official kernel's matrix library rounds twice, and both times takes halves up."""
+    mantissa, shift = multiplier
+    down = np.maximum(-shift, 0)
+    return np.asarray(multiply_double_rounding(sums, Multiplier(mantissa, shift + down)) + (1 << down >> 1) >> down)
 
 
 def _float_step(sums: Array, cell: Array) -> tuple[Array, Array]:

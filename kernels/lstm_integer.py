@@ -78,7 +78,7 @@ def integer_cell(
 
 
 def _clip_steps(bound: float, spec: Spec, most: int) -> int:
-    return int(min(np.float32(bound) / _scale(spec), most)) if bound > 0 and scale_of(spec) > 0 else 0
+    return int(min(float(np.float32(bound) / _scale(spec)), most)) if bound > 0 and scale_of(spec) > 0 else 0
 
 
 def _scale(spec: Spec) -> np.float32:
@@ -257,8 +257,8 @@ class _Cell8(NamedTuple):
             return _norm_in_float(total, layer.norms[name], layer.biases[name], operands.layer.norms[name]) * 2.0**-12
 
         forget = _truncated(_logistic_in_float(gate("forget")))
-        cell = _next_cell(cell, forget, ONE - forget, _truncated(np.tanh(gate("cell"))), operands)
-        shown = _truncated(_logistic_in_float(gate("output"))) * _truncated(np.tanh(cell * 2.0**-15))
+        cell = _next_cell(cell, forget, ONE - forget, _truncated(_tanh_in_float(gate("cell"))), operands)
+        shown = _truncated(_logistic_in_float(gate("output"))) * _truncated(_tanh_in_float(cell * 2.0**-15))
         sums = exact_product(rounding_shift_right(shown, 15), self.projection) + layer.projection_bias
         output = multiply_double_rounding(sums, self.to_output) + zero_point_of(operands.output_state)
         return _clipped(_clamped(output, 8), operands.output_clip), cell
@@ -271,6 +271,13 @@ def _term(operands: _Operands, gate: str, term: int) -> Spec:
 
 def _logistic_in_float(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x).astype(t.FLOAT32)))
+
+
+def _tanh_in_float(x: Array) -> Array:
+    """In float32 steps, as C libraries take it. Their last bit can still differ, and with it a rare result."""
+    large = abs(x) >= 1
+    e = np.expm1(np.where(large, 2, -2) * abs(x)).astype(t.FLOAT32)
+    return np.asarray(np.copysign(np.where(large, 1 - 2 / (e + 2), -e / (e + 2)), x))
 
 
 def _truncated(real: Array) -> Array:

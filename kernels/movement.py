@@ -1,7 +1,7 @@
 """What the ops that move values about, without computing on them, have in common."""
 
-from collections.abc import Collection, Sequence
-from typing import cast
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from reflite.kernels.spec import Spec
 
 INDICES = (t.INT32, t.INT64)
 QUANTIZED = (t.UINT8, t.INT8, t.INT16)
-FLOAT8S = (t.FLOAT8_E4M3FN, t.FLOAT8_E5M2)
+PACKED = (t.INT4, t.UINT4, t.INT2)
 HALVES = (t.FLOAT16, t.BFLOAT16)
 COMMON = (t.FLOAT32, *INDICES, t.UINT8, t.INT8)
 """The types that nearly every official kernel moves."""
-WORDS = (*COMMON, t.INT16, t.BOOL, *HALVES, *FLOAT8S, t.UINT16, t.UINT32, t.UINT64, t.FLOAT64, t.COMPLEX64)
+WORDS = (*INDICES, *QUANTIZED, t.BOOL, *t.FLOATS, t.UINT16, t.UINT32, t.UINT64, t.COMPLEX64)
 """Every type of 8 to 64 bits: many official kernels look only at the width."""
 
 
@@ -98,6 +98,11 @@ def divided(dim: Dim, divisor: Dim) -> Dim:
     return None if dim is None or divisor is None else dim // divisor
 
 
+def block(items: Iterable[Any]) -> tuple[Any, ...]:
+    """A NumPy index that gives an array even where it picks one value."""
+    return *items, ...
+
+
 def filled(shape: Sequence[int], value: Array) -> Array:
     """A new array, with the one element of `value` everywhere."""
     return np.full(shape, value.reshape(()), value.dtype)
@@ -105,7 +110,7 @@ def filled(shape: Sequence[int], value: Array) -> Array:
 
 def padded(x: Array, widths: Sequence[Sequence[int]], value: Array) -> Array:
     result = filled([before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)], value)
-    result[(*(slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True)), ...)] = x
+    result[block(slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True))] = x
     return result
 
 
@@ -121,13 +126,13 @@ def dilated(x: Array, factors: Sequence[int], value: Array) -> Array:
     return result
 
 
-def clamped_window(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
+def clamped_window(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> tuple[Any, ...]:
     """A window of the given sizes, moved just enough to lie inside the shape."""
     moved = [min(max(start, 0), n - size) for n, start, size in zip(shape, starts, sizes, strict=True)]
-    return tuple(slice(start, start + size) for start, size in zip(moved, sizes, strict=True))
+    return block(slice(start, start + size) for start, size in zip(moved, sizes, strict=True))
 
 
 def overwritten(x: Array, update: Array, starts: Sequence[int]) -> Array:
     result = x.copy()
-    result[(*clamped_window(x.shape, starts, update.shape), ...)] = update
+    result[clamped_window(x.shape, starts, update.shape)] = update
     return result

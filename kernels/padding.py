@@ -8,9 +8,9 @@ from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import Array
 from reflite.kernels.movement import (
     COMMON,
-    FLOAT8S,
     HALVES,
     INDICES,
+    PACKED,
     QUANTIZED,
     WORDS,
     dilated,
@@ -29,7 +29,7 @@ from reflite.kernels.spec import Spec
 @op("PAD", "PADV2", moves_data=True)
 def pad(x: Spec, paddings: Spec, value: Spec | None = None, *, out: Spec) -> Prepared:
     """Surround a tensor with a constant, which is real zero unless a third input gives it."""
-    require_moved(x, out, (*COMMON, t.INT16, t.BOOL, *HALVES, *FLOAT8S))
+    require_moved(x, out, (*COMMON, t.INT16, t.BOOL, *HALVES))
     require_max_rank(x, 5)
     widths = pairs(paddings, x.rank, "paddings", (*INDICES, t.INT8, t.INT16, t.BOOL))
     if value is not None:
@@ -75,12 +75,15 @@ def mirror_pad(x: Spec, paddings: Spec, *, out: Spec, mode: str) -> Prepared:
 @op("DILATE")
 def dilate(x: Spec, dilations: Spec, value: Spec, *, out: Spec) -> Prepared:
     """Spread the values apart, with dilation - 1 copies of a constant between neighbours."""
-    require_moved(x, out, (*WORDS, t.COMPLEX128))
+    require_moved(x, out, (*WORDS, *PACKED, t.COMPLEX128))
     require_same_type(x, value)
     require(x.rank > 0, "its input is a scalar")
     require(value.size != 0, "its padding value is empty")
     factors = vector(dilations, "dilations", [t.INT32])
     require_equal(len(factors), x.rank, "it needs one dilation for each axis")
     require(all(n is None or n >= 1 for n in factors), f"its dilations {list(factors)} must be 1 or more")
+    require(
+        all(n in (1, None) or dim != 0 for dim, n in zip(x.shape, factors, strict=True)), "it dilates an empty axis"
+    )
     shape = map(dilated_dim, x.shape, factors)
     return Prepared([x.like(shape)], lambda x, factors, value: dilated(x, factors.tolist(), value.ravel()[:1]))

@@ -20,7 +20,6 @@ from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import Array, DType
 from reflite.kernels.movement import (
     COMMON,
-    FLOAT8S,
     HALVES,
     INDICES,
     WORDS,
@@ -147,7 +146,7 @@ def bitcast(x: Spec, *, out: Spec) -> Prepared:
 @op("REVERSE_V2", moves_data=True)
 def reverse(x: Spec, axes: Spec, *, out: Spec) -> Prepared:
     """Reverse the order of the values along some neighbouring axes."""
-    require_moved(x, out, (*COMMON, t.INT16, t.BOOL, *HALVES, *FLOAT8S))
+    require_moved(x, out, (*COMMON, t.INT16, t.BOOL, *HALVES))
     require_max_rank(x, 8)
     entries = vector(axes, "axes", [t.INT32])
     require(len(entries) <= x.rank, f"it has {len(entries)} axes to reverse, but its input has rank {x.rank}")

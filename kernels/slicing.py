@@ -8,7 +8,7 @@ from reflite.kernels import dtypes as t
 from reflite.kernels.checks import require, require_equal, require_max_rank, require_same_type, require_type
 from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import Array
-from reflite.kernels.movement import WORDS, known, overwritten, require_moved, vector
+from reflite.kernels.movement import WORDS, block, known, overwritten, require_moved, vector
 from reflite.kernels.shape import Dim
 from reflite.kernels.spec import Spec
 
@@ -25,7 +25,7 @@ def slice_(x: Spec, begin: Spec, size: Spec, *, out: Spec) -> Prepared:
     def run(x: Array, begin: Array, _: Array) -> Array:
         corner = begin.tolist()
         extents = known(shape if None not in starts else _block_shape(x.shape, corner, sizes))
-        return x[(*(slice(start, start + n) for start, n in zip(corner, extents, strict=False)), ...)]
+        return x[block(slice(start, start + n) for start, n in zip(corner, extents, strict=False))]
 
     return Prepared([x.like(shape)], run)
 
@@ -77,11 +77,11 @@ def strided_slice(
     cuts = list(_cuts(x.shape, starts, stops, steps, masks))
     result = x.like(dim for _, dims in cuts for dim in dims)
     if None not in (*starts, *stops, *steps):
-        index = (*(cut for cut, _ in cuts), ...)
+        index = block(cut for cut, _ in cuts)
         return Prepared([result], lambda x, *_: x[index])
 
     def run(x: Array, begin: Array, end: Array, strides: Array) -> Array:
-        return x[(*(cut for cut, _ in _cuts(x.shape, begin.tolist(), end.tolist(), strides.tolist(), masks)), ...)]
+        return x[block(cut for cut, _ in _cuts(x.shape, begin.tolist(), end.tolist(), strides.tolist(), masks))]
 
     return Prepared([result], run)
 
@@ -94,7 +94,8 @@ def _cuts(
     for i, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=False)):
         if masks.ellipsis >> i & 1:
             later = sum(not masks.new_axis >> j & 1 for j in range(i + 1, len(starts)))
-            while len(dims) > later:
+            # As in the official kernel, and unlike in NumPy, an ellipsis takes at least one axis if any is left.
+            for _ in range(min(max(len(dims) - later, 1), len(dims))):
                 yield slice(None), (dims.pop(0),)
         elif masks.new_axis >> i & 1:
             yield None, (1,)

@@ -24,6 +24,12 @@ from tests.kernels.structural import (
 from tests.support import Const, Fed, Q, draw, run_ours
 
 SEGMENT_OPS = [f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN")]
+MEL = {
+    "lower_frequency_limit": 20,
+    "upper_frequency_limit": 7600,
+    "filterbank_channel_count": 40,
+    "dct_coefficient_count": 13,
+}
 PARTS = {t.COMPLEX128: t.FLOAT64}
 
 TYPED = {
@@ -84,6 +90,15 @@ NODES = [
     node("TOPK_V2", fed([2, 3]), 0, outputs=outputs("f", "i")),
     node("UNIQUE", [4, 4, 1], idx_out_type=np.int64, outputs=outputs("i", t.INT64)),
     node("RFFT2D", fed([1, 7]), [1, 4]),
+    *(
+        node(
+            "AudioSpectrogram",
+            fed([length, 2]),
+            custom_options={"window_size": 12, "stride": 5, "magnitude_squared": squared},
+        )
+        for length, squared in ((50, True), (12, False), (11, False))
+    ),
+    node("Mfcc", Fed(abs(values([2, 3, 257]))), 16000, custom_options=MEL),
     *(suppression(seed, iou) for seed in range(3) for iou in (0.1, 0.5, 1.5)),
     *(suppression(seed, iou, sigma) for seed in range(2) for iou in (0.5, 1.0) for sigma in (0.0, 0.4)),
     *(detection(dtype, use_regular_nms=regular) for dtype in (t.FLOAT32, t.UINT8) for regular in (False, True)),
@@ -135,6 +150,11 @@ def test_agrees_with_the_official_kernel(row):
 @pytest.mark.parametrize(("row", "words"), REFUSALS, ids=name_of)
 def test_refusal(row, words):
     refusal(row, words)
+
+
+def test_hadamard_rotation():
+    options = {"hadamard_size": 128, "random_binary_vector": [1]}
+    assert_node_agrees(node("aeq.hadamard_rotation", fed([2, 3, 256]), custom_options=options), "builtin")
 
 
 def test_blockwise_embedding_lookup():
