@@ -77,7 +77,7 @@ class _FloatCell(NamedTuple):
 
         def gate(name: str, cell: Array) -> Array:
             x = sums[name] + self.peepholes[name] * cell if name in self.peepholes else sums[name]
-            return _normalized(x) * layer.norms[name] + layer.biases[name] if layer.norms else x
+            return np.asarray(_normalized(x) * layer.norms[name] + layer.biases[name] if layer.norms else x)
 
         forget = sigmoid(gate("forget", cell))
         admit = sigmoid(gate("input", cell)) if "input" in sums else 1 - forget

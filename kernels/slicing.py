@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from reflite.errors import OpError
 from reflite.kernels import dtypes as t
 from reflite.kernels.checks import require, require_equal, require_max_rank, require_same_type, require_type
@@ -25,7 +27,7 @@ def slice_(x: Spec, begin: Spec, size: Spec, *, out: Spec) -> Prepared:
     def run(x: Array, begin: Array, _: Array) -> Array:
         corner = begin.tolist()
         extents = known(shape if None not in starts else _block_shape(x.shape, corner, sizes))
-        return x[block(slice(start, start + n) for start, n in zip(corner, extents, strict=False))]
+        return np.asarray(x[block(slice(start, start + n) for start, n in zip(corner, extents, strict=False))])
 
     return Prepared([x.like(shape)], run)
 
@@ -81,7 +83,9 @@ def strided_slice(
         return Prepared([result], lambda x, *_: x[index])
 
     def run(x: Array, begin: Array, end: Array, strides: Array) -> Array:
-        return x[block(cut for cut, _ in _cuts(x.shape, begin.tolist(), end.tolist(), strides.tolist(), masks))]
+        return np.asarray(
+            x[block(cut for cut, _ in _cuts(x.shape, begin.tolist(), end.tolist(), strides.tolist(), masks))]
+        )
 
     return Prepared([result], run)
 
