@@ -40,7 +40,8 @@ def refuse_to_overwrite(output: PathLike | None, *sources: PathLike | None) -> N
     if output is None or not Path(output).exists():
         return
     for source in sources:
-        if source is not None and Path(source).exists() and Path(output).samefile(source):
+        path = Path(os.fspath(source or "").partition("::")[0])  # a model may be named as ARCHIVE::MEMBER
+        if path.is_file() and Path(output).samefile(path):
             raise UsageError(f"The output {output} is also an input, and inputs are never changed. Name another file.")
 
 

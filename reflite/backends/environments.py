@@ -26,10 +26,17 @@ def cache_folder() -> Path:
 
 def python_of(release: Release) -> Path:
     """The interpreter of the release's environment, which is made on first use."""
-    folder = cache_folder() / f"{release.family}-{release.version}"
-    if not _python_in(folder).exists():
-        _install(release, folder)
-    return _python_in(folder)
+    if not is_installed(release):
+        _install(release, _folder_of(release))
+    return _python_in(_folder_of(release))
+
+
+def is_installed(release: Release) -> bool:
+    return _python_in(_folder_of(release)).exists()
+
+
+def _folder_of(release: Release) -> Path:
+    return cache_folder() / f"{release.family}-{release.version}"
 
 
 def _python_in(folder: Path) -> Path:

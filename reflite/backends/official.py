@@ -16,6 +16,7 @@ from reflite.errors import UsageError
 from reflite.extras import require_extra
 from reflite.kernels.dtypes import OPAQUE, Array
 from reflite.model.graph import Model
+from reflite.model.nesting import never_written
 from reflite.model.write import to_bytes
 
 KERNEL_SETS = {"reference": "BUILTIN_REF", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "AUTO"}
@@ -41,7 +42,7 @@ class Official:
 
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
         graph = model.main
-        wanted = dict.fromkeys([*graph.outputs, *(graph.producers if keep_all else ())])
+        wanted = dict.fromkeys([*graph.outputs, *(graph.producers.keys() - never_written(model) if keep_all else ())])
         readable = [index for index in wanted if graph.tensors[index].dtype not in OPAQUE]  # those can segfault
         shapes = [list(value.shape) for value in inputs]
         return self._ask(model, inputs, shapes=shapes, invoke=True, keep_all=keep_all, tensors=readable)

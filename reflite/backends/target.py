@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reflite.backends.old_bugs import bugs_in, replayed_kernels
 from reflite.backends.releases import Release, release_named
 from reflite.errors import UsageError
 from reflite.model.graph import Model
@@ -20,6 +21,8 @@ class Target:
     delegate: str | None = None
     backend: str | None = None
     precision: str | None = None
+    micro: bool = False
+    """TFLite Micro, which is asked for as the runtime "micro"."""
 
     @classmethod
     def of(
@@ -34,7 +37,8 @@ class Target:
             if value is not None and value not in _CHOICES[name]:
                 raise UsageError(f"--{name} {value!r} does not exist. Choose {' or '.join(_CHOICES[name])}.")
         delegate = delegate or ("gpu" if backend or precision else None)
-        return cls(release_named(runtime) if runtime else None, delegate, backend, precision)
+        micro = runtime == "micro"
+        return cls(release_named(runtime) if runtime and not micro else None, delegate, backend, precision, micro)
 
     @property
     def gpu_options(self) -> dict[str, Any]:
@@ -43,7 +47,7 @@ class Target:
     @property
     def flags(self) -> list[str]:
         values = {
-            "runtime": self.release and self.release.series,
+            "runtime": "micro" if self.micro else self.release and self.release.series,
             "delegate": self.delegate,
             "backend": self.backend,
             "precision": self.precision,
@@ -52,7 +56,15 @@ class Target:
 
     def program(self, model: Model, shapes: Sequence[Sequence[int]] | None = None) -> Program:
         """The model on this machine's kernels: an old release's bugs replayed, and the GPU's nodes emulated."""
-        return Program(model)
+        program = Program(model)
+        if self.delegate:
+            from reflite.gpu_emulator.emulate import emulated_program
+
+            program = emulated_program(model, precision=self.precision or "fp32", shapes=shapes, **self.gpu_options)
+        if self.release:
+            replayed = replayed_kernels(list(bugs_in(self.release)), Program(model).all_plans(shapes))
+            program = Program(program.model, program.ops, replayed | program.overrides)
+        return program
 
     def __str__(self) -> str:
         parts = [f"replayed {self.release}"] if self.release else []

@@ -4,6 +4,9 @@ from typing import Annotated
 
 import typer
 
+from reflite.cli.diff import diff
+from reflite.cli.explain import explain, fix
+from reflite.cli.ops import ops
 from reflite.cli.run import run
 from reflite.cli.shapes import shapes
 
@@ -35,7 +38,11 @@ def reflite(
 
 
 for command in (
+    explain,
+    fix,
+    diff,
     shapes,
     run,
+    ops,
 ):
     app.command()(command)

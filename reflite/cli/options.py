@@ -43,6 +43,12 @@ Runtime = Annotated[str | None, typer.Option(metavar="RELEASE", help="The releas
 Delegate = Annotated[str | None, typer.Option(metavar="gpu|litert-gpu", help="The classic GPU delegate, or LiteRT's.")]
 GpuBackend = Annotated[str | None, typer.Option("--backend", metavar="opencl|opengl", help="The delegate's backend.")]
 Precision = Annotated[str | None, typer.Option(metavar="fp32|mixed|fp16", help="The GPU's arithmetic.")]
+Against = Annotated[
+    str,
+    typer.Option(
+        metavar="WHAT", help="reference, builtin, xnnpack, litert-gpu, a release such as 2.11.0, an .npz or a model."
+    ),
+]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long one official run may take.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Limits = Annotated[

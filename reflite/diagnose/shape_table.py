@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from reflite.backends.official import DEFAULT_TIMEOUT, Official
 from reflite.kernels.dtypes import OPAQUE, type_name
 from reflite.kernels.shape import Dim, Shape
+from reflite.model.nesting import never_written
 from reflite.model.read import ModelSource, load
 from reflite.runtime.inputs import Given, GivenShapes, feed_for
 from reflite.runtime.plan import Plan
@@ -56,13 +57,7 @@ def shapes(
     """Infer every tensor's shape from the inputs' alone. `official` also asks the installed runtime."""
     model = load(model)
     feed = feed_for(model, inputs, shapes)
-    program = Program(model)
-    plans = [program.plan(feed.open_shapes)]
-    for number, graph in enumerate(model.subgraphs[1:], 1):
-        called = list(program.plans[number].values())
-        plans.append(
-            called[-1] if called else program.plan([graph.tensors[i].open_shape for i in graph.inputs], number)
-        )
+    plans = Program(model).all_plans(feed.open_shapes)
     failures = {str(error): error for plan in plans for error in plan.errors}.values()
     notes = [
         f"reflite has no kernel for node {error.index} ({error.node.op}), so its output shapes are the file's."
@@ -78,6 +73,10 @@ def shapes(
         if allocation.failure:
             notes.append(f"The official runtime stopped early, with: {allocation.failure.message}")
             reached = {}
+    if dropped := never_written(model):
+        notes.append(f"The runtime never makes the unread loop outputs {sorted(dropped)}, so they have no shape.")
+    for index in dropped:
+        plans[0].specs[index] = plans[0].specs[index].like(None)
     rows = (row for plan in plans for row in _rows(plan, {} if plan.number else reached, feed.is_resized))
     return ShapeTable(tuple(rows), tuple(str(error) for error in failures if not error.is_unknown_op), tuple(notes))
 

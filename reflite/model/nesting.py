@@ -17,3 +17,13 @@ def require_finite_nesting(model: Model) -> None:
             raise ModelFileError(f"Subgraph {min(level)} is called recursively, which cannot run. Export it again.")
         level, depth = deeper, depth + 1
         limits.enforce("nesting", depth, "The model")
+
+
+def never_written(model: Model, number: int = 0) -> set[int]:
+    """Outputs of WHILE that the official runtime drops: those that the body only passes on, and that nothing reads."""
+    graph, dropped = model.subgraphs[number], set()
+    for node in graph.nodes:
+        if node.op == "WHILE" and 0 <= node.options["body_subgraph_index"] < len(model.subgraphs):
+            body = model.subgraphs[node.options["body_subgraph_index"]]
+            dropped |= {t for t, into, out in zip(node.outputs, body.inputs, body.outputs, strict=False) if into == out}
+    return {tensor for tensor in dropped if tensor not in graph.consumers and tensor not in graph.outputs}

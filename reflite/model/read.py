@@ -1,6 +1,7 @@
 """From a file to a `Model`. Weights stay in the mapped file."""
 
 import mmap
+import os
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -22,15 +23,26 @@ from reflite.model.trailer import placed_at
 ModelSource = Model | PathLike | bytes | bytearray | memoryview
 UNKNOWN_BUILTIN = "BUILTIN_"
 """The start of the name of an op code that is newer than reflite."""
+_MEMBER_MARK = "::"
 
 
 def load(source: ModelSource) -> Model:
-    """Read a model from a path or from bytes. A `Model` is returned as it is."""
+    """Read a model from a path or from bytes. A `Model` is returned as it is.
+
+    A .task, .zip, .apk or .litertlm file opens directly. If it holds several models, name one as ARCHIVE::MEMBER.
+    """
     if isinstance(source, Model):
         return source
     if isinstance(source, bytes | bytearray | memoryview):
         return parse(memoryview(bytes(source)), "The content")
-    return parse(map_file(Path(source)), str(source))
+    path, member = split_member(source)
+    return parse(map_file(path), str(path), member)
+
+
+def split_member(source: PathLike) -> tuple[Path, str | None]:
+    """The file and the member in ARCHIVE::MEMBER."""
+    path, separator, member = os.fspath(source).partition(_MEMBER_MARK)
+    return (Path(path), member) if separator and Path(path).is_file() else (Path(source), None)
 
 
 def map_file(path: Path) -> memoryview:
@@ -45,7 +57,13 @@ def map_file(path: Path) -> memoryview:
         raise ModelFileError(f"Could not open {path}: {error.strerror}. Check the path.") from error
 
 
-def parse(data: memoryview, name: str) -> Model:
+def parse(data: memoryview, name: str, member: str | None = None) -> Model:
+    if bytes(data[4:8]) != b"TFL3" and bytes(data[:8]).startswith((b"PK\x03\x04", b"LITERTLM")):
+        from reflite.model.containers import model_inside
+
+        data = model_inside(data, name, member)
+    elif member is not None:
+        raise ModelFileError(f"{name} is no archive, so it has no member {member!r}. Leave that part out.")
     if bytes(data[4:8]) != b"TFL3":
         raise ModelFileError(f"{name} is {sniff.describe(bytes(data[:512]))}")
     try:

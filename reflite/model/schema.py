@@ -91,6 +91,7 @@ UNIONS = {
         "StablehloTransposeOptions DilateOptions StablehloRngBitGeneratorOptions ReduceWindowOptions "
         "StableHLOCompositeOptions StablehloShiftLeftOptions StablehloCaseOptions"
     ),
+    "LiteRtLmValue": "Unread " * 8 + "LiteRtLmText",
 }
 
 # Fields in slot order, as name:type=default. A table that is not listed has no fields.
@@ -265,6 +266,12 @@ TABLES = {
     "StableHLOCompositeOptions": (
         "name:str decomposition_subgraph_index:i32 composite_attributes:u8[] composite_attributes_format:i8 version:i32"
     ),
+    # The header of a .litertlm file, as far as it is needed to find the models in one.
+    "LiteRtLmHeader": "system:Unread sections:LiteRtLmSections",
+    "LiteRtLmSections": "objects:LiteRtLmSection[]",
+    "LiteRtLmSection": "items:LiteRtLmItem[] begin_offset:u64 end_offset:u64 data_type:i8",
+    "LiteRtLmItem": "key:str value:LiteRtLmValue",
+    "LiteRtLmText": "value:str",
 }
 
 # The table from which the runtime reads each op's options.

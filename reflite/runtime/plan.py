@@ -106,7 +106,10 @@ def stage_of(op: Op, inputs: Sequence[Spec | None], prepared: Prepared, declared
             limits.enforce("rank", len(spec.dims), label)
             limits.enforce("tensor-bytes", (spec.size or 0) * spec.dtype.itemsize, label)
     folded = with_folded_values(op, inputs, prepared)
-    outputs = [Spec(s.dtype, s.dims, d.quant, s.source, s.entries, variable=d.variable) for s, d in zip(folded, declared, strict=True)]
+    outputs = [
+        Spec(s.dtype, s.dims, d.quant, s.source, s.entries, variable=d.variable)
+        for s, d in zip(folded, declared, strict=True)
+    ]
     return Stage(op, prepared, outputs, all(spec is None or spec.is_static for spec in (*inputs, *outputs)))
 
 

@@ -1,0 +1,35 @@
+# `make demo` and `make test` set up everything that they need in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test bench docs
+
+# Exit status 1 means that a fault was found, which is the point of the demo.
+demo: $(VENV)/core.installed
+	@$(BIN)/reflite explain examples/int64_pad.tflite --log examples/int64_pad.log; test $$? -eq 1
+
+test: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+bench: $(VENV)/dev.installed
+	$(BIN)/python -m bench
+
+docs: $(VENV)/core.installed
+	$(BIN)/python -m reflite.report.manual docs
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/core.installed: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/dev.installed: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg
+	$(INSTALL) --editable ".[dev]"
+	@touch $@ $(VENV)/core.installed

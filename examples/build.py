@@ -1,0 +1,70 @@
+"""Builds the example models, each with one fault: python examples/build.py"""
+
+from pathlib import Path
+
+import numpy as np
+
+import reflite
+from reflite import Model, ModelBuilder
+
+
+def weights(*shape: int) -> np.ndarray:
+    """Small values that look random, and are the same under every NumPy."""
+    steps = np.arange(np.prod(shape)) * 37 % 101
+    return ((steps - 50) / 256).astype(np.float32).reshape(shape)
+
+
+def int64_pad() -> Model:
+    """Runtimes up to 2.13 misread the paddings, and RESHAPE gets the blame."""
+    b = ModelBuilder()
+    padded = b.op("PAD", b.input("image", [1, 30, 46, 8]), np.array([[0, 0], [1, 1], [1, 1], [0, 0]], np.int64))
+    channels_first = b.op("TRANSPOSE", padded, [0, 3, 1, 2])
+    return b.build(b.op("RESHAPE", channels_first, [1, 8, 32 * 48], name="rows"))
+
+
+def int64_pad_concat() -> Model:
+    """The same misread pads nothing at all, and CONCATENATION gets the blame."""
+    b = ModelBuilder()
+    x = b.input("features", [1, 2, 12, 12])
+    padded = b.op("PADV2", x, np.array([[0, 0], [0, 0], [1, 1], [1, 1]], np.int64), -np.inf)
+    window = {"filter_height": 3, "filter_width": 3, "padding": "VALID"}
+    pooled = b.op("MAX_POOL_2D", b.op("TRANSPOSE", padded, [0, 2, 3, 1]), **window)
+    return b.build(b.op("CONCATENATION", x, b.op("TRANSPOSE", pooled, [0, 3, 1, 2]), axis=1, name="joined"))
+
+
+def dilated_conv() -> Model:
+    """With an open batch size, the converter leaves a dilated convolution as three ops."""
+    b = ModelBuilder()
+    split = b.op("SPACE_TO_BATCH_ND", b.input("image", [None, 12, 12, 4]), [2, 2], [[2, 2], [2, 2]])
+    convolved = b.op("CONV_2D", split, weights(4, 3, 3, 4), np.zeros(4, np.float32), padding="VALID")
+    merged = b.op("BATCH_TO_SPACE_ND", convolved, [2, 2], [[0, 0], [0, 0]])
+    return b.build(b.op("ADD", merged, weights(4), activation="RELU", name="features"))
+
+
+def wide_bias() -> Model:
+    """A folded [1, 1] scalar has left the bias with rank 2."""
+    b = ModelBuilder()
+    return b.build(b.op("FULLY_CONNECTED", b.input("x", [1, 8]), weights(5, 8), weights(1, 5), name="scores"))
+
+
+def sound() -> Model:
+    """Nothing is wrong with it, whatever mixed_build.log says."""
+    b = ModelBuilder()
+    features = b.op("CONV_2D", b.input("image", [1, 8, 8, 3]), weights(4, 3, 3, 3), weights(4), activation="RELU6")
+    pooled = b.op("MEAN", features, [1, 2])
+    return b.build(b.op("SOFTMAX", b.op("FULLY_CONNECTED", pooled, weights(3, 4), weights(3)), name="scores"))
+
+
+def float16_overflow() -> Model:
+    """The sum of squares passes 65504, so in float16 the norm's output is clean zeros."""
+    b = ModelBuilder()
+    x = b.op("MUL", b.input("x", [1, 4, 4, 16]), 400.0)
+    variance = b.op("MEAN", b.op("SQUARE", x), [3], keep_dims=True)
+    return b.build(b.op("MUL", x, b.op("RSQRT", b.op("ADD", variance, 1e-3)), name="normalized"))
+
+
+EXAMPLES = (int64_pad, int64_pad_concat, dilated_conv, wide_bias, sound, float16_overflow)
+
+if __name__ == "__main__":
+    for example in EXAMPLES:
+        reflite.save(example(), Path(__file__).with_name(f"{example.__name__}.tflite"))

@@ -1,0 +1,80 @@
+"""Every diagnosis is a `Finding`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from reflite.diagnose.log import Claim
+from reflite.repair.rewrite import Repair
+from reflite.runtime.site import Site
+
+Severity = Literal["error", "warning", "note"]
+"""Will fail or be wrong; will on some target; worth knowing."""
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_MOST_NODES_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The nodes from the culprit to the one that was blamed, with what each makes under each heading."""
+
+    headings: tuple[str, ...]
+    rows: tuple[tuple[int, str, tuple[str, ...]], ...]
+    """A node's number, its op, and its cells."""
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    code: str
+    severity: Severity
+    title: str
+    cause: str
+    remedy: str
+    proof: str = ""
+    subgraph: int = 0
+    node: int | None = None
+    """The culprit. None when the fault is the caller's, the build's or the whole file's."""
+    op: str | None = None
+    nodes: tuple[int, ...] = ()
+    """Every node of that subgraph with the same fault."""
+    blamed_node: int | None = None
+    chain: Chain | None = None
+    consequences: tuple["Finding", ...] = ()
+    repair: Repair | None = field(default=None, compare=False)
+    claims: tuple[Claim, ...] = field(default=(), compare=False)
+    """The lines of the log that it accounts for."""
+
+    @property
+    def message(self) -> str:
+        return " ".join(filter(None, (sentence(self.title), self.cause, self.proof)))
+
+    @property
+    def fixable(self) -> bool:
+        return self.repair is not None
+
+    def __repr__(self) -> str:
+        return f"<Finding {self.severity}[{self.code}]: {self.title}>"
+
+
+def located(sites: Sequence[Site]) -> dict[str, Any]:
+    """The fields of a finding whose culprit is the first of these."""
+    first = sites[0]
+    alike = tuple(site.index for site in sites if site.plan.number == first.plan.number)
+    return {"subgraph": first.plan.number, "node": first.index, "op": first.op, "nodes": alike}
+
+
+def listed(items: Sequence[object]) -> str:
+    shown = [str(item) for item in items[:_MOST_NODES_NAMED]]
+    if len(items) > len(shown):
+        shown.append(f"{len(items) - len(shown):,} more")
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def sentence(clause: object) -> str:
+    text = str(clause).rstrip(".")
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def also(sites: Sequence[Site]) -> str:
+    """A sentence on the other nodes with the same fault, with a space before it."""
+    return f" The same holds for {listed(sites[1:])}." if len(sites) > 1 else ""

@@ -1,0 +1,162 @@
+"""The one routine that every repair must pass: run the model before and after, and measure the difference."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reflite.backends.environments import is_installed
+from reflite.backends.official import Official
+from reflite.backends.target import Target
+from reflite.diagnose.measure import gap_between
+from reflite.extras import installed
+from reflite.kernels.dtypes import FLOAT32, INT8, OPAQUE, UINT8, Array
+from reflite.kernels.quantization import dequantize
+from reflite.model.binding import quantization_of
+from reflite.model.graph import Model
+from reflite.repair.rewrite import REQUANTIZING, Repair
+from reflite.runtime.failure import NodeError
+from reflite.runtime.inputs import Feed, random_value
+from reflite.runtime.program import Program
+
+_RANDOM_TRIALS = 3
+_OFFICIAL_TOLERANCE = 1e-3
+"""Between reflite and a real runtime on the same float model."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    passed: bool
+    runs: int
+    difference: float
+    """The largest change of an output, as a share of its peak."""
+    remarks: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        measured = "bit-identical" if self.difference == 0 else f"outputs differ by {self.difference:.2g} of their peak"
+        return "; ".join([*([f"{measured} on {self.runs} inputs"] if self.runs else []), *self.remarks])
+
+
+def verify(before: Model, after: Model, repair: Repair, feed: Feed, seed: int = 0) -> Verification:
+    """Every signature is run, on the user's inputs and on random ones."""
+    old, new = repair.baseline(before), Program(after)
+    differences, remarks, last_error = [], {}, ""
+    for subgraph, inputs in _trials(feed, repair, seed):
+        try:
+            expected = old.run(inputs, subgraph)
+        except NodeError as error:  # random values may not be valid ones
+            last_error = str(error).splitlines()[0]
+            continue
+        try:
+            got = new.run(inputs, subgraph)
+        except NodeError as error:
+            return Verification(False, 0, np.inf, (f"the repaired model fails: {str(error).splitlines()[0]}",))
+        pairs = zip(_real(after, subgraph, got), _real(before, subgraph, expected), strict=True)
+        gaps = []
+        for position, (a, b) in enumerate(pairs):
+            if (
+                repair.changes_results
+                and a.shape == b.shape
+                and b.dtype.kind == "f"
+                and (cured := np.isfinite(a) & ~np.isfinite(b)).any()
+            ):
+                remarks[position] = (
+                    f"{int(cured.sum()):,} values of output {position} were NaN or infinite, and are now finite"
+                )
+                a, b = a[~cured], b[~cured]
+            gaps.append(_share(a, b))
+        differences.append(max(gaps, default=0.0))
+    if not differences:
+        return Verification(
+            False, 0, np.inf, (f"the original cannot be run, so nothing can be compared: {last_error}",)
+        )
+    worst, allowed = max(differences), REQUANTIZING if _rounds(before) and repair.tolerance else repair.tolerance
+    if worst > max(allowed, repair.tolerance):
+        return Verification(False, len(differences), worst, (f"{max(allowed, repair.tolerance):g} is allowed",))
+    return Verification(True, len(differences), worst, tuple(remarks.values()))
+
+
+def verify_officially(original: Model, model: Model, feed: Feed, target: Target, seed: int = 0) -> Verification:
+    """Hold the result against the installed runtime, and against the target's real release if that is cached."""
+    runtimes = [Official("reference")] if installed("ai_edge_litert") else []
+    if target.release and is_installed(target.release):
+        runtimes.append(Official("builtin", target.release))
+    for inputs in (feed.arrays(seed), _positive(feed, seed)):
+        with suppress(NodeError):
+            ours = _real(model, 0, Program(model).run(inputs))
+            break
+    else:
+        return Verification(True, 0, 0, ("not run on an official runtime, for want of valid inputs",))
+    remarks, passed = [], True
+    for runtime in runtimes:
+        run, name = (
+            runtime.run(model, inputs),
+            f"the real {runtime.release}" if runtime.release else "the official runtime",
+        )
+        if run.failure:
+            failed_before = runtime.run(original, inputs).failure is not None
+            remarks.append(
+                f"{name} {'still fails' if failed_before else 'now fails'}: {run.failure.message.splitlines()[0]}"
+            )
+            passed &= failed_before
+        else:
+            theirs = _real(
+                model, 0, [run.tensors.get(index, value) for index, value in zip(model.main.outputs, ours, strict=True)]
+            )
+            share = max(map(_share, theirs, ours), default=0.0)
+            remarks.append(
+                f"{name} gives " + (f"the same within {share:.2g} of the peak" if share else "identical outputs")
+            )
+            passed &= share <= (REQUANTIZING if _rounds(model) else _OFFICIAL_TOLERANCE)
+        runtime.close()
+    return Verification(passed, 0, 0, tuple(remarks) or ("no official runtime is installed to check it on",))
+
+
+def _trials(feed: Feed, repair: Repair, seed: int) -> Iterator[tuple[int, list[Array]]]:
+    if feed.given:
+        yield 0, feed.arrays(seed)
+    # Integers that the user gave are likely sizes or indices, which random values cannot stand in for.
+    varied = replace(
+        feed, given={i: value for i, value in feed.given.items() if value.dtype.kind in "iu" and value.itemsize > 2}
+    )
+    for trial in range(_RANDOM_TRIALS):
+        yield 0, varied.arrays(seed + 1 + trial)
+    yield 0, _positive(varied, seed)
+    if feed.is_resized and not repair.pins:
+        yield 0, replace(feed, given={}, shapes=tuple(tensor.shape for tensor in feed.tensors)).arrays(seed)
+    rng = np.random.default_rng(abs(seed))
+    for number in {signature.subgraph for signature in feed.model.signatures} - {0}:
+        graph = feed.model.subgraphs[number]
+        yield number, [random_value(graph.tensors[index], graph.tensors[index].shape, rng) for index in graph.inputs]
+
+
+def _positive(feed: Feed, seed: int) -> list[Array]:
+    """Inputs that stay clear of zero, for models that divide by them or take their roots."""
+
+    def lifted(value: Array) -> Array:
+        if value.dtype.kind == "f":
+            return np.asarray(np.abs(value) / 2 + 0.5, value.dtype)
+        return (
+            np.asarray(np.iinfo(value.dtype).max - value % 32, value.dtype) if value.dtype in (INT8, UINT8) else value
+        )
+
+    return [value if i in feed.given else lifted(value) for i, value in enumerate(feed.arrays(seed))]
+
+
+def _real(model: Model, subgraph: int, outputs: Sequence[Array]) -> list[Array]:
+    graph = model.subgraphs[subgraph]
+    quants = [quantization_of(graph.tensors, index) for index in graph.outputs]
+    return [dequantize(v, q) if q and v.dtype.kind in "iu" else v for v, q in zip(outputs, quants, strict=True)]
+
+
+def _share(got: Array, expected: Array) -> float:
+    if expected.dtype in OPAQUE:
+        return 0.0
+    gap = gap_between(got, expected)
+    return np.inf if gap.in_steps and gap.error else gap.error  # indices and flags must not change at all
+
+
+def _rounds(model: Model) -> bool:
+    """In a model that quantizes, the least float difference can flip a later rounding."""
+    return any(t.quant and t.quant.scales.size and t.dtype != FLOAT32 for g in model.subgraphs for t in g.tensors)
