@@ -33,7 +33,7 @@ from reflite.kernels.fixed_point import (
 )
 from reflite.kernels.fused import Activation
 from reflite.kernels.layers import clamp, target_of
-from reflite.kernels.quantization import power_of_two, ratio, require_symmetric, scale_of, zero_point_of
+from reflite.kernels.quantization import power_of_two, ratio, require_symmetric, saturate, scale_of, zero_point_of
 from reflite.kernels.shape import broadcast_shapes, first_known
 from reflite.kernels.spec import Spec
 from reflite.kernels.tables import Binary, tabulated_pairs
@@ -86,6 +86,8 @@ def _quantized_sum(combine: Binary, a: Spec, b: Spec, out: Spec, activation: Act
         if may_shift and first is not None and second is not None and last is not None:
             scales = f"2^{first} and 2^{second}, for an output of 2^{last}"
             require(max(first, second) == last, f"its scales are {scales}: the larger must equal the output's")
+            if combine is np.add and a.is_static and b.is_static:
+                require(a.size == b.size, f"its scales are {scales}, so the runtime aborts on {a.shape} + {b.shape}")
             return _quantized(
                 lambda x, y: combine(rounding_shift_right(x, last - first), rounding_shift_right(y, last - second)),
                 *(a, b, out, activation),
@@ -176,7 +178,12 @@ def _refusing_zero(function: Binary, zero: int = 0) -> Binary:
 def floor_div(a: Spec, b: Spec) -> Prepared:
     """a / b, rounded down."""
     result = broadcast(a, b, FLOAT32, INT8, INT16, INT32)
-    return Prepared([result], _refusing_zero(lambda a, b: np.floor(np.divide(a, b, dtype=FLOAT64)).astype(a.dtype)))
+
+    def run(a: Array, b: Array) -> Array:
+        quotient = np.floor(np.divide(a, b, dtype=FLOAT64))
+        return quotient.astype(FLOAT32) if a.dtype == FLOAT32 else saturate(quotient, a.dtype)
+
+    return Prepared([result], _refusing_zero(run))
 
 
 @op("FLOOR_MOD")

@@ -209,8 +209,13 @@ def _correlate(window: Window, x: Array, matrices: Array) -> Array:
         step = max(1, _PATCH_VALUES // windows[0, 0].size)
         slabs = [(n, slice(top, top + step)) for n in range(len(x)) for top in range(0, result.shape[1], step)]
     for slab in slabs:
-        patches = _unfolded(windows[slab], groups).reshape(-1, groups, depth)
-        np.matmul(patches.swapaxes(0, 1), matrices, out=result[slab].reshape(-1, groups, filters).swapaxes(0, 1))
+        target = result[slab]
+        patches = _unfolded(windows[slab], groups)
+        if groups == 1 and layers.is_small_product(target.shape[-2], matrices):
+            np.matmul(patches.reshape(*target.shape[:-1], depth), matrices[0], out=target)
+        else:
+            by_group = patches.reshape(-1, groups, depth).swapaxes(0, 1)
+            np.matmul(by_group, matrices, out=target.reshape(-1, groups, filters).swapaxes(0, 1))
     return result
 
 

@@ -89,4 +89,5 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
 
 def _times(a: Array, b: Array | int) -> Array:
     product: Array = a * b
-    return (product + 2**30) >> 31
+    rounded: Array = (product + 2**30) >> 31
+    return rounded

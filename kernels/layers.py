@@ -46,9 +46,14 @@ class Product(NamedTuple):
     """The axis of the stored weights that counts output channels."""
 
 
+def is_small_product(rows: int, matrix: Array) -> bool:
+    """Whether it suits the path of BLAS that skips packing, so that many such beat one large product."""
+    return rows >= 12 and rows * matrix.size <= 10**6
+
+
 def stacked_matmul(a: Array, b: Array) -> Array:
-    """a @ b. One large product is faster than many small ones, where they share the right operand."""
-    if b.ndim > 2:
+    """a @ b, with the matrices of `a` joined into one where that is faster."""
+    if b.ndim > 2 or is_small_product(a.shape[-2], b):
         return np.ascontiguousarray(a @ b)
     product: Array = a.reshape(math.prod(a.shape[:-1]), len(b)) @ b
     return product.reshape(*a.shape[:-1], b.shape[1])
@@ -76,15 +81,15 @@ def target_of(out: Spec, activation: Activation = Activation.NONE) -> Target:
 
 def float_layer(product: Product, activation: Activation) -> Layer:
     arranged = packed(product.arrange)
-    bias_row: packed[Array] | None = None
+
+    @cache
+    def bias_row(size: int) -> packed[Array]:
+        return packed(lambda bias: widened(bias.ravel(), size // bias.size))
 
     def run(x: Array, weights: Array, bias: Array | None) -> Array:
-        nonlocal bias_row
         sums = product.apply(x, arranged(weights))
         if bias is not None and sums.size:
-            rows = sums.size // bias.size
-            bias_row = bias_row or packed(lambda bias: widened(bias.ravel(), rows))
-            row = bias_row(bias)
+            row = bias_row(sums.size)(bias)
             lines = sums.reshape(-1, row.size)
             lines += row
         return clamp(sums, activation)
@@ -99,21 +104,19 @@ def integer_layer(
     input_zero = zero_point_of(x)
     least, most = integer_range(x.dtype)
     arranged = packed(lambda w: exact_weights(product, w, weights_zero, input_zero - least, most - input_zero))
-    rescaler: packed[Rescaler] | None = None
+
+    @cache
+    def rescaler(rows: int, channels: int) -> packed[Rescaler]:
+        factors, no_bias = np.broadcast_to(scales(), channels), np.zeros(channels)
+        return packed(lambda bias: rule(no_bias if bias is None else bias.ravel(), factors, target, rows))
 
     def run(x: Array, weights: Array, bias: Array | None) -> Array:
-        nonlocal rescaler
         matrix = arranged(weights)
         sums = product.apply(centered(x, input_zero, matrix.dtype), matrix)
         if not sums.size:
             return sums.astype(target.dtype)
-        shape = rows, channels = sums.size // sums.shape[-1], sums.shape[-1]
-        rescaler = rescaler or packed(
-            lambda bias: rule(
-                np.zeros(channels) if bias is None else bias.ravel(), np.broadcast_to(scales(), channels), target, rows
-            )
-        )
-        return rescaler(bias)(sums.reshape(shape)).reshape(sums.shape)
+        lines = sums.reshape(-1, sums.shape[-1])
+        return rescaler(*lines.shape)(bias)(lines).reshape(sums.shape)
 
     return run
 
@@ -121,15 +124,12 @@ def integer_layer(
 def dynamic_range_layer(product: Product, weights: Spec, asymmetric: bool, activation: Activation) -> Layer:
     """Float in and out, with integer weights: each entry of the input's first axis is quantized by its own range."""
     scales = weights.quant.scales if weights.quant else np.zeros(1, np.float32)
-    reach = 255 if asymmetric else 127
     # Early converters stored signed weights in uint8 tensors.
-    arranged = packed(lambda w: exact_weights(product, w.view(INT8) if w.dtype == UINT8 else w, 0, reach, reach))
+    arranged = packed(lambda w: product.arrange((w.view(INT8) if w.dtype == UINT8 else w).astype(FLOAT32)))
 
     def run(x: Array, weights: Array, bias: Array | None) -> Array:
-        matrix = arranged(weights)
         rows = quantize_rows(x.reshape(len(x), math.prod(x.shape[1:])), asymmetric)
-        steps = (rows.values - rows.zero_points).astype(matrix.dtype, copy=False).reshape(x.shape)
-        sums = product.apply(steps, matrix).astype(np.float32, copy=False)
+        sums = product.apply((rows.values - rows.zero_points).reshape(x.shape), arranged(weights))
         sums *= rows.scales.reshape(-1, *[1] * (sums.ndim - 1)) * scales
         if bias is not None:
             sums += bias.ravel()
@@ -141,7 +141,7 @@ def dynamic_range_layer(product: Product, weights: Spec, asymmetric: bool, activ
 def centered(stored: Array, zero_point: int, dtype: DType) -> Array:
     values = stored.astype(dtype)
     if zero_point:
-        values -= zero_point
+        values -= float(zero_point)
     return values
 
 

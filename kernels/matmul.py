@@ -198,11 +198,10 @@ def _matrix_arithmetic(product: Product, a: Spec, b: Spec, out: Spec, asymmetric
 def _dynamic_range_matmul(product: Product, b: Spec, asymmetric: bool) -> Layer:
     layers.require_channel_scales(b, product.channel_axis)
     scales = require_quantized(b).scales
-    exact = packed(lambda b: layers.exact_weights(product, b, 0, 255, 255))
+    arranged = packed(lambda b: product.arrange(b.astype(FLOAT32)))
 
     def run(a: Array, b: Array, _: Array | None) -> Array:
-        rows, matrices = quantize_rows(a, asymmetric), exact(b)
-        sums = product.apply((rows.values - rows.zero_points).astype(matrices.dtype), matrices)
-        return np.asarray(sums.astype(np.float32) * (rows.scales * scales))
+        rows = quantize_rows(a, asymmetric)
+        return np.asarray(product.apply(rows.values - rows.zero_points, arranged(b)) * (rows.scales * scales))
 
     return run

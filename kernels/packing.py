@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+
 from reflite import limits
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ class packed(Generic[T]):
             return self._result[0]
         self._forget()
         result = self._function(*arguments)
-        size = _bytes_in(result)
+        size = 0 if _is_view(result, arguments) else _bytes_in(result)
         if packed.held_bytes + size <= limits.current("packed-bytes"):
             self._arguments, self._result, self._bytes = arguments, (result,), size
             packed.held_bytes += size
@@ -42,6 +44,13 @@ class packed(Generic[T]):
         self._arguments, self._result, self._bytes = (), None, 0
 
     __del__ = _forget
+
+
+def _is_view(result: object, arguments: tuple[Any, ...]) -> bool:
+    """Such as transposed weights, which cost no memory."""
+    return isinstance(result, np.ndarray) and any(
+        isinstance(argument, np.ndarray) and np.may_share_memory(result, argument) for argument in arguments
+    )
 
 
 def _bytes_in(result: object) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from reflite.kernels.checks import require_rank, require_same_type, require_type
 from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import FLOAT32, INT8, INT16, UINT8, Array, DType
+from reflite.kernels.fixed_point import round_half_away
 from reflite.kernels.fused import Activation
 from reflite.kernels.layers import clamp
 from reflite.kernels.quantization import activation_range, integer_range
@@ -60,7 +61,7 @@ def average_pool(window: Window, x: Array) -> Array:
     if x.dtype == FLOAT32:
         return np.asarray(window.reduce(np.add, x, 0) / counts.astype(np.float32))
     sums = window.reduce(np.add, x.astype(np.int32), 0)
-    return np.asarray(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts))
+    return round_half_away(sums / counts)
 
 
 @_pool("MAX_POOL_2D", FLOAT32, UINT8, INT8, INT16)

@@ -88,22 +88,24 @@ class DoubleRounding(Rescaler):
         # final cast to the type drops the lift again.
         self._lift = 1 << 8 * target.dtype.itemsize
         self._origin = self._lift + target.zero_point + 0.5
-        self._bounds = np.int32(target.low + self._lift), np.int32(target.high + self._lift)
+        self._bounds = [np.array(end + self._lift, np.int32) for end in (target.low, target.high)]
         line = _Line(slope, self.bias * slope + self._origin + nudge, 2 * nudge)
         no_overflow = (shift <= 0) & (slope >= 0) & (np.abs(self.bias) < 2**31 - 2**28)
         exact = no_overflow & (np.abs(self.bias * slope) + 2 * self._lift < 2.0 ** (22 + shift))
         if target.dtype.itemsize == 1 and (doubtful := np.flatnonzero(no_overflow & ~exact)).size:
             exact[doubtful] = self._agrees_at_every_step(_Line(*(part[doubtful] for part in line)), doubtful)
         self._inexact = np.flatnonzero(~exact)
-        self._line = _Line(*(part[:1] if (part == part[0]).all() else widened(part, rows) for part in line))
+        self._line = _Line(*(np.asarray(part[0]) if (part == part[0]).all() else widened(part, rows) for part in line))
         self._width = max(part.size for part in self._line)
+        self.nbytes = sum(part.nbytes for part in self._line)
 
     def __call__(self, sums: Array) -> Array:
         source, step = sums.reshape(-1, self._width), max(1, _BLOCK // self._width)
-        result: Array = np.empty(source.shape, self.target.dtype)
-        for start in range(0, len(source), step):
-            result[start : start + step] = self._lifted(source[start : start + step], self._line)
-        result = result.reshape(sums.shape)
+        if len(source) <= step:
+            result = self._stored(source, self._line).reshape(sums.shape)
+        else:
+            blocks = [self._stored(source[start : start + step], self._line) for start in range(0, len(source), step)]
+            result = np.concatenate(blocks).reshape(sums.shape)
         if self._inexact.size:
             result[:, self._inexact] = self._by_definition(sums[:, self._inexact], self._inexact)
         return result
@@ -111,19 +113,19 @@ class DoubleRounding(Rescaler):
     def _by_definition(self, sums: Array, channels: Array) -> Array:
         return self.target.store(rescale(wrap_int32(wide(sums) + self.bias[channels]), self.scales[channels]))
 
-    def _lifted(self, sums: Array, line: _Line) -> Array:
+    def _stored(self, sums: Array, line: _Line) -> Array:
         values = sums.astype(np.float64)
         values *= line.slope
         values += line.offset
         if self.target.low < self.target.zero_point:  # after a ReLU, the rounding of negative values does not matter
             values -= (values < self._origin) * line.drop
         whole = values.astype(np.int32)
-        return whole.clip(*self._bounds, out=whole)
+        return whole.clip(*self._bounds, out=whole).astype(self.target.dtype)
 
     def _agrees_at_every_step(self, line: _Line, channels: Array) -> Array:
         """Both are rising step functions, so it is enough to compare them around each step."""
         levels = np.arange(self.target.low, self.target.high + 1)[:, None] + self._lift
         edges = np.floor((levels - line.offset) / np.maximum(line.slope, 2.0**-64))
         sums = (edges + np.arange(-1, 5)[:, None, None]).clip(-(2**28), 2**28)
-        same = self._lifted(sums, line).astype(self.target.dtype) == self._by_definition(sums, channels)
+        same = self._stored(sums, line) == self._by_definition(sums, channels)
         return np.asarray(same.all((0, 1)))

@@ -14,6 +14,9 @@ from reflite.kernels.checks import require
 from reflite.kernels.dtypes import Array
 from reflite.kernels.shape import Dim, Shape, shape_text
 
+_SMALL = 32768
+"""Below this size, clearing a whole array is quicker than clearing its borders."""
+
 
 class Window(NamedTuple):
     size: tuple[int, ...]
@@ -62,10 +65,13 @@ class Window(NamedTuple):
         layout = _layout(self, x.shape, x.itemsize, every_column)
         if layout.padded == x.shape:
             return layout.windows_of(np.ascontiguousarray(x))
-        padded = np.empty(layout.padded, x.dtype)
+        if fill == 0 and x.size < _SMALL:
+            padded = np.zeros(layout.padded, x.dtype)
+        else:
+            padded = np.empty(layout.padded, x.dtype)
+            for border in layout.borders:
+                padded[border] = fill
         padded[layout.interior] = x
-        for border in layout.borders:
-            padded[border] = fill
         return layout.windows_of(padded)
 
     def reduce(self, combine: np.ufunc, x: Array, fill: float) -> Array:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from reflite.errors import UsageError
 from tests.kernels.numeric import assert_both_refuse, fed, quant, tolerance
 from tests.support import Fed, Q, assert_matches_official, draw, one_op
 
@@ -96,3 +97,20 @@ def test_add_n(dtype):
 )
 def test_refusals(words, op, a, b):
     assert_both_refuse(words, op, a, b)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_floor_div_saturates(dtype):
+    assert_matches_official(*one_op("FLOOR_DIV", Fed(np.array([np.iinfo(dtype).min], dtype)), np.array([-1], dtype)))
+
+
+@pytest.mark.parametrize(("words", "shape", "scale"), [("too fine", [3], 1e-12), ("aborts on 3 . 1", [1], 2**-12)])
+def test_sums_on_which_the_official_runtime_aborts(words, shape, scale):
+    with pytest.raises(UsageError, match=words):
+        one_op("ADD", Fed(draw([3], "int16"), Q(2**-12)), Fed(draw(shape, "int16"), Q(2**-13)), quant=Q(scale))
+
+
+def test_int16_squared_difference_has_a_shape_but_does_not_run():
+    operands = fed([2, 1], "int16"), fed([3], "int16")
+    assert one_op("SQUARED_DIFFERENCE", *operands)[0].main.tensors[-1].shape == (2, 3)
+    assert_both_refuse("input is int16", "SQUARED_DIFFERENCE", *operands)
