@@ -1,6 +1,7 @@
 """Building one partition's graph as the delegate does, failures included."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reflite.gpu_emulator.delegates import CLASSIC, Delegate
 from reflite.gpu_emulator.gpu_graph import BuildFailure, GpuGraph
@@ -36,7 +37,12 @@ def build(view: GraphView, nodes: Sequence[int], delegate: Delegate) -> GpuGraph
     for index in nodes:
         if not view.nodes[index].unpacks_float16:
             _check(view, index, delegate)
-            lower(graph, view.nodes[index], delegate)
+            try:
+                lower(graph, view.nodes[index], delegate)
+            except BuildFailure as failure:
+                if delegate is CLASSIC:
+                    raise
+                raise BuildFailure(replace(failure.error, message="", crashes=True)) from None  # a failed assertion
     transform(graph, delegate)
     return graph
 
@@ -45,7 +51,7 @@ def _check(view: GraphView, index: int, delegate: Delegate) -> None:
     node = view.nodes[index]
     for rule, (message, reason, operand) in broken_rules(node, delegate, building=True):
         crashes = message == CRASH
-        words = "" if crashes else f"{node.op}: {message}"
+        words = f"{node.op}: {message}" if delegate is CLASSIC and not crashes else message
         raise BuildFailure(
             DelegateError("build", words, reason, index, operand.index if operand else None, crashes, rule)
         )

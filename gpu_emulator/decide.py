@@ -7,11 +7,11 @@ from reflite.errors import UsageError
 from reflite.gpu_emulator import cost
 from reflite.gpu_emulator.backend_limits import Objection, objections
 from reflite.gpu_emulator.building import build
-from reflite.gpu_emulator.delegates import BACKENDS, CLASSIC, LITERT, Delegate, delegate_named
+from reflite.gpu_emulator.delegates import BACKENDS, CLASSIC, LITERT, TWO_OPERANDS, Delegate, delegate_named
 from reflite.gpu_emulator.device_log import device_log, gate_message
 from reflite.gpu_emulator.gate import first_dynamic_tensor
 from reflite.gpu_emulator.gpu_graph import BuildFailure, GpuGraph
-from reflite.gpu_emulator.hazards import graph_warnings, node_warnings
+from reflite.gpu_emulator.hazards import graph_warnings, node_warnings, preparation_warnings
 from reflite.gpu_emulator.partition import Partitioner
 from reflite.gpu_emulator.rules import broken_rules
 from reflite.gpu_emulator.verdict import (
@@ -129,9 +129,9 @@ def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor |
 
 
 def _stops_preparation(error: NodeError) -> bool:
-    """The app may register an op that reflite lacks, and many official kernels refuse a type only when they run."""
-    on_floats = any(spec is not None and spec.dtype == FLOAT32 for spec in error.specs[:1])
-    return error.is_refusal and not error.is_unknown_op and (on_floats or error.mismatch is not None)
+    """Whether the official kernel is sure to refuse it too, and before it runs."""
+    clash = error.node.op in TWO_OPERANDS and all(spec and spec.dtype == FLOAT32 for spec in error.specs)
+    return error.is_refusal and (clash or error.mismatch is not None)
 
 
 def _partitioned(verdict: Verdict, view: GraphView, partitioner: Partitioner, most: int) -> Verdict:
@@ -164,6 +164,7 @@ def _tie(partitions: tuple[Partition, ...]) -> Iterator[GpuWarning]:
 def _examined(verdict: Verdict, view: GraphView, graphs: tuple[GpuGraph, ...], delegate: Delegate) -> Verdict:
     """Add what can still go wrong once the nodes are chosen."""
     warnings = [*verdict.warnings, *node_warnings([view.nodes[index] for index in verdict.delegated], delegate)]
+    warnings += preparation_warnings(view.plan)
     for graph in graphs:
         warnings += graph_warnings(graph, delegate, view.plan.graph.producers.get)
     for backend in BACKENDS if delegate is CLASSIC else ():

@@ -124,7 +124,7 @@ LITERT = Delegate(
         **_up_to(None, *(f"STABLEHLO_{name}" for name in ops("BROADCAST_IN_DIM CBRT CLAMP COMPOSITE REMAINDER"))),
         "TOPK_V2": 1,
         **_up_to(2, *NEW_UNARY, *NEW_BINARY, "BITWISE_XOR", "STRIDED_SLICE"),
-        **_up_to(3, "FLOOR_DIV", "GELU"),
+        **_up_to(3, "FLOOR_DIV", "GELU", "GREATER"),
         **_up_to(4, "MAXIMUM", "MINIMUM", "QUANTIZE", "SOFTMAX"),
         **_up_to(5, "ABS", *PADS),
         **_up_to(6, "ADD", "ADD_N", "CONCATENATION", "DEQUANTIZE"),
@@ -139,7 +139,7 @@ LITERT = Delegate(
         (_ON_SIGNED, _SIGNED, _SIGNED),
         (_ON_ANYTHING, _ANYTHING, _ANYTHING),
         (COMPARISONS, _INTEGERS, (t.BOOL,)),
-        (["EMBEDDING_LOOKUP", "ONE_HOT"], (t.INT32,), ()),
+        (["ARG_MAX", "EMBEDDING_LOOKUP", "ONE_HOT"], (t.INT32,), ()),
         (["TOPK_V2"], (), (t.INT32,)),
     ),
     {

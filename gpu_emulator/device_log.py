@@ -7,6 +7,7 @@ from reflite.gpu_emulator.verdict import DelegateError, Verdict
 from reflite.model.schema import BUILTINS
 
 _KERNEL = "TfLiteGpuDelegateV2"
+_RESTORED = "Restored original execution plan after delegate application failure."
 
 
 def gate_message(tensor: int) -> str:
@@ -45,9 +46,9 @@ def _failure(verdict: Verdict, error: DelegateError) -> Iterator[str]:
     if error.crashes:
         return
     if verdict.delegate != CLASSIC.name:
-        yield error.message
+        yield from (error.message, _RESTORED)
         return
     yield f"TfLiteGpuDelegate Init: {error.message}"
     yield "TfLiteGpuDelegate Prepare: delegate is not initialized"
     yield f"Node number {len(verdict.nodes)} ({_KERNEL}) failed to prepare."
-    yield "Restored original execution plan after delegate application failure."
+    yield _RESTORED

@@ -47,8 +47,7 @@ class Emulator:
         """The delegated nodes whose arithmetic can differ from the CPU's."""
 
     def program(self, precision: str, keep_float32: Collection[int] = (), watch: Watch | None = None) -> Program:
-        if precision not in PRECISIONS:
-            raise UsageError(f"There is no precision {precision!r}. Choose {' or '.join(PRECISIONS)}.")
+        require_precision(precision)
         if precision == "mixed" and self.verdict.backend == "opengl":
             precision = "fp16"  # OpenGL has two modes only
         kept, roles = set(keep_float32), self.roles(keep_float32)
@@ -70,6 +69,11 @@ class Emulator:
                 raise UsageError(f"Cannot keep node {min(strays)} in float32: the model has no such node.")
             graphs = (build(self.delegation.view, [i for i in self.verdict.delegated if i not in kept], self.delegate),)
         return roles_in(graphs, self.delegate, self.verdict.backend)
+
+
+def require_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise UsageError(f"There is no precision {precision!r}. Choose {' or '.join(PRECISIONS)}.")
 
 
 def _computes_on_floats(node: NodeView) -> bool:

@@ -1,7 +1,7 @@
 """Which nodes share a GPU kernel, since that decides where values are rounded."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reflite.gpu_emulator.delegates import CLASSIC, Delegate, ops
@@ -26,19 +26,16 @@ _CENTERED = ("subtract", _X, _MEAN)
 _NORM = ("mul", _CENTERED, ("rsqrt", ("add", ("mean", ("square", _CENTERED)))))
 _MOMENTS = ("subtract", ("mean", ("square", _X)), ("square", _MEAN))
 _NORM_BY_MOMENTS = ("mul", _CENTERED, ("mul", ("rsqrt", ("add", _MOMENTS))))
-_GAIN = ("mul", ("rsqrt", ("add", ("mean", ("squared_diff", _X, _MEAN)))))
-_KERAS_NORM = ("add", ("mul", _X, _GAIN), ("subtract", ("mul", _MEAN, _GAIN)))
 
 
 def roles_in(graphs: Iterable[GpuGraph], delegate: Delegate, backend: str | None) -> dict[int, Role]:
     roles: dict[int, Role] = defaultdict(Role)
-    norms = () if backend == "opengl" else (_NORM, _KERAS_NORM) if delegate is CLASSIC else (_NORM, _NORM_BY_MOMENTS)
     for graph in graphs:
         owed = set(graph.outputs.values())
+        for members, last in fused_norms(graph, delegate) if backend != "opengl" else ():
+            _fuse(members, last, roles)
         for operation in graph.operations():
             _note_rewrites(operation, roles)
-            for members in filter(None, (_match(operation, pattern, owed) for pattern in norms)):
-                _fuse(members, operation, roles)
             if delegate is not CLASSIC and (add := _added_input(operation, owed)):
                 _fuse([add], operation, roles)
         for operation in graph.operations():
@@ -46,6 +43,15 @@ def roles_in(graphs: Iterable[GpuGraph], delegate: Delegate, backend: str | None
             if operation is role.operation or operation.kind == "tanh":
                 role.stored = len(operation.outputs) != 1 or not _is_linked(operation.outputs[0], owed, roles)
     return roles
+
+
+def fused_norms(graph: GpuGraph, delegate: Delegate) -> Iterator[tuple[list[Operation], Operation]]:
+    """The inner operations and the last one of each normalization that runs as one float32 kernel."""
+    owed = set(graph.outputs.values())
+    for last in graph.operations("mul"):
+        for pattern in (_NORM,) if delegate is CLASSIC else (_NORM, _NORM_BY_MOMENTS):
+            if members := _match(last, pattern, owed):
+                yield members, last
 
 
 def folded_into(host: Operation) -> tuple[list[Operation], list[Operation]]:
@@ -93,7 +99,7 @@ def _added_input(operation: Operation, owed: set[Value]) -> Operation | None:
 
 def _match(last: Operation, pattern: Pattern, owed: set[Value]) -> list[Operation]:
     """The other operations of a normalization over the channels that ends in `last`."""
-    bound = _bind(last.outputs[0], pattern, {}) if last.kind == pattern[0] else None
+    bound = _bind(last.outputs[0], pattern, {})
     members = {value.producer: value for key, value in (bound or {}).items() if key != _X and value.producer}
     for member, value in members.items():
         node = member.origin

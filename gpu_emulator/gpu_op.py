@@ -1,4 +1,4 @@
-"""A delegated node as an op of the interpreter: its tensors keep their declared types, and its arithmetic is the GPU's."""
+"""A delegated node as an op of the interpreter: declared types outside, and the GPU's arithmetic inside."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

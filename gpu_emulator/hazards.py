@@ -7,12 +7,14 @@ import numpy as np
 
 from reflite.gpu_emulator import delegates as d
 from reflite.gpu_emulator.delegates import CLASSIC, LITERT, Delegate
+from reflite.gpu_emulator.fusion import fused_norms
 from reflite.gpu_emulator.gpu_graph import GpuGraph
-from reflite.gpu_emulator.lowering import applies_activation
+from reflite.gpu_emulator.lowering import applies_activation, axis_of
 from reflite.gpu_emulator.rules_composites import COMPOSITE, UNCHECKED_COMPOSITES, name_of
 from reflite.gpu_emulator.verdict import Evidence, GpuWarning
 from reflite.gpu_emulator.view import NodeView
 from reflite.kernels.dtypes import FLOAT32, INT32
+from reflite.runtime.plan import Plan
 
 Check = Callable[[NodeView], str | None]
 _HALF_OVERFLOW = 65520
@@ -32,6 +34,9 @@ HAZARDS: list[Hazard] = []
 GRAPH_HAZARDS: dict[str, tuple[str, Evidence]] = {
     "lost-output": ("a tensor that the rest of the model needs is fused away and never written", "measured"),
     "dropped-node": ("an ADD or CONCATENATION of one split's results is taken for a no-op and dropped", "read"),
+    "norm-fusion": ("a normalization is fused into one kernel, which has given wrong results", "reported"),
+    "unprepared": ("reflite cannot prepare the node, so the verdict rests on the file's shapes from there on", "read"),
+    "partition-tie": ("another partition is as large as the chosen one, and a device may pick either", "measured"),
     "folded-padding": ("a PAD is folded into the next op, which then pads differently", "read"),
 }
 
@@ -57,12 +62,23 @@ def node_warnings(nodes: Sequence[NodeView], delegate: Delegate) -> Iterator[Gpu
                 yield GpuWarning(known.code, node.index, text, known.evidence)
 
 
+def preparation_warnings(plan: Plan) -> Iterator[GpuWarning]:
+    for error in plan.errors:
+        if not error.is_unknown_op:
+            text = (
+                f"reflite's CPU kernel refuses it ({error.reason}); if the official one does too, no delegate is asked"
+            )
+            yield GpuWarning("unprepared", error.index, text, "read")
+
+
 def graph_warnings(graph: GpuGraph, delegate: Delegate, producers: Callable[[int], int | None]) -> Iterator[GpuWarning]:
+    evidence: Evidence = "measured" if delegate is CLASSIC else "read"
     for tensor in graph.lost_outputs:
-        text = f"its result, tensor {tensor}, is needed outside the GPU, but the delegate fuses it away and never writes it"
-        yield GpuWarning(
-            "lost-output", producers(tensor), text, "measured" if delegate is CLASSIC else "read", "", tensor
-        )
+        text = f"its result, tensor {tensor}, is needed outside the GPU, but is fused away and never written"
+        yield GpuWarning("lost-output", producers(tensor), text, evidence, tensor=tensor)
+    for _, last in fused_norms(graph, delegate):
+        text = "it ends a normalization that the delegate fuses into one kernel, which has given wrong results"
+        yield GpuWarning("norm-fusion", last.origin.index, text, "reported")
     for operation in graph.operations():
         for dropped in operation.after:
             if len(dropped.inputs) > 1:
@@ -98,6 +114,15 @@ def _pads_low(node: NodeView) -> bool:
 def _ignored_flags(node: NodeView) -> str | None:
     names = [key for key in ("adj_x", "adj_y", "exclusive", "reverse", "batch_dims", "offset") if node.options.get(key)]
     return f"it sets {' and '.join(names)}, which the delegate never reads" if names else None
+
+
+@hazard("wrong-axis", "CUMSUM", says="a negative axis, or the first one below rank 4, is misplaced", evidence="read")
+def _cumsum_axis(node: NodeView) -> str | None:
+    x, [axis] = node.input(0), node.input(1).ints()
+    misplaced = axis + 4 - x.rank != axis_of(x.rank, axis)
+    return (
+        f"the delegate takes axis {axis} of {x} for another; use rank 4 and an axis from 0 to 3" if misplaced else None
+    )
 
 
 @hazard("ignored-option", "TRANSPOSE_CONV", says="the fused activation is never applied", evidence="read")
@@ -195,16 +220,6 @@ def _heads_on_batch(node: NodeView) -> str | None:
     batch = view.tensors[view.plan.graph.inputs[0]].bhwc[0] if view.plan.graph.inputs else 1
     if x.rank == 3 and x.shape[0] > batch and len(node.runtime_inputs) == 2:
         return f"{x} has more rows on its first axis than the model's batch; keep a leading 1 and use rank 4"
-    return None
-
-
-@hazard("norm-fusion", "SQUARED_DIFFERENCE", says="the fused LayerNorm kernel can be wrong", evidence="reported")
-def _layer_norm(node: NodeView) -> str | None:
-    mean = node.graph.producer(node.input(1))
-    if mean and mean.op == "MEAN" and mean.input(0) is node.input(0):
-        last = node.input(0).rank - 1
-        if any(axis not in (-1, last) for axis in mean.input(1).ints()):
-            return "it is part of a normalization over other axes than the last, which has been fused wrongly"
     return None
 
 

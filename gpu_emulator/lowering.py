@@ -61,7 +61,9 @@ def value_inputs(node: NodeView, delegate: Delegate) -> list[Operand]:
     if node.op in _ALL_COMPUTED:
         return list(node.inputs)
     lenient = node.op in _TAKE_CONSTANTS or (node.op == "PACK" and len(node.inputs) > 1)
-    if lenient or (delegate is LITERT and node.op in ("GATHER", "STABLEHLO_COMPOSITE", *d.SELECTS)):
+    if lenient or (
+        delegate is LITERT and node.op in ("GATHER", "STABLEHLO_COMPOSITE", "STRIDED_SLICE", *d.SELECTS, *d.PADS)
+    ):
         return node.runtime_inputs
     if node.op == "GATHER" or node.op in d.SELECTS:
         return [node.input(0), *(operand for operand in node.inputs[1:] if operand.runtime)]
@@ -155,6 +157,9 @@ class _Builder:
                     self.graph.add("reshape", self.node, [piece], [result])
         return operation
 
+    def strided_slice(self) -> Operation:
+        return self.plain(inputs=[self._any(self.node.input(0))])
+
     def select(self) -> Operation:
         return self.plain(inputs=[self._any(operand) for operand in self.node.inputs])
 
@@ -174,7 +179,7 @@ class _Builder:
         return self.plain("reshape", [self._inner(self.kind, self._inputs(), kept)])
 
     def pad(self) -> Operation:
-        operation, amounts = self.plain(), self.node.input(1).ints()
+        operation, amounts = self.plain(inputs=[self._any(self.node.input(0))]), self.node.input(1).ints()
         # Three pairs are laid on height, width and channels, with a stray 1 for the batch.
         fill = [1] * (4 - len(amounts) // 2)
         operation.padding = (*fill, *amounts[::2]), (*fill, *amounts[1::2])
@@ -227,4 +232,5 @@ _SPECIAL: dict[str, Callable[[_Builder], Operation]] = {
     "CONV_2D": _Builder.convolution,
     "FULLY_CONNECTED": _Builder.fully_connected,
     "PACK": _Builder.pack,
+    "STRIDED_SLICE": _Builder.strided_slice,
 }

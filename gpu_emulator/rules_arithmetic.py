@@ -162,9 +162,11 @@ def beta_is_one(node: NodeView) -> Refusal | None:
     return None if beta == 1 else Refusal("Softmax.beta != 1 is not supported.", f"its beta is {beta:g}, not 1")
 
 
-@rule(*_ALL_REDUCTIONS, "REVERSE_V2", says="its axes are int32")
+@rule(*_ALL_REDUCTIONS, "REVERSE_V2", says="its axes are an int32 constant")
 def axes_are_int32(node: NodeView) -> Refusal | None:
-    if (axes := node.input(1)).dtype == INT32:
+    if (axes := node.input(1)).runtime:
+        return Refusal(f"{node.op} is only supported with constant axes.", f"its axes are {node.describe(axes)}", axes)
+    if axes.dtype == INT32:
         return None
     message = f"{node.op} supports int32 tensor for axes. But node has {axes.type_name}"
     return Refusal(message, f"its axes are {axes}, not int32", axes)

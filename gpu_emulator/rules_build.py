@@ -13,6 +13,7 @@ from reflite.gpu_emulator.view import NodeView, Operand
 from reflite.kernels.dtypes import BOOL, INT32
 
 _BUILD = Stage.BUILD
+_NO_KERNEL = "Failed to initialize kernel."
 _EXTENT_WORDS = ("batch don't", "height doesn't", "width doesn't", "channels don't")
 
 
@@ -173,6 +174,35 @@ def extents_match(node: NodeView) -> Refusal | None:
                 f"Output {words} match", f"{span} it expects {expected}, not {node.output.bhwc}", node.input(2)
             )
     return None
+
+
+@rule("DEQUANTIZE", says="a constant of rank 2 or 3 has 1 as its first dimension", only=LITERT, stage=_BUILD)
+def constant_keeps_its_shape(node: NodeView) -> Refusal | None:
+    x = node.input(0)
+    if x.runtime or x.rank == 4 or x.shape[0] == 1:
+        return None
+    return Refusal(_NO_KERNEL, f"it lays out the constant {x} without a batch, but its result with one", x)
+
+
+@rule(*d.SELECTS, says="its condition has no batch unless its output has one", only=LITERT, stage=_BUILD)
+def condition_has_no_stray_batch(node: NodeView) -> Refusal | None:
+    condition = node.input(0)
+    if condition.bhwc[0] == 1 or node.output.bhwc[0] > 1:
+        return None
+    return Refusal(_NO_KERNEL, f"the first axis of its condition, {condition}, is taken for a batch", condition)
+
+
+@rule("CUMSUM", says="its axis is at least its rank less 4", only=LITERT, stage=_BUILD)
+def axis_counts_from_front(node: NodeView) -> Refusal | None:
+    [axis] = node.input(1).ints()
+    if axis + 4 - node.input(0).rank >= 0:
+        return None
+    return Refusal(CRASH, f"its axis is {axis}, which it uses as an index into a table", node.input(1))
+
+
+@rule("ONE_HOT", says="its on and off values are constants", only=LITERT, stage=_BUILD)
+def values_are_constant(node: NodeView) -> Refusal | None:
+    return next((misread(value) for value in node.inputs[2:] if value.in_arena), None)
 
 
 @rule("LSTM", says="the full kernel has a batch of 1", only=CLASSIC, stage=_BUILD)

@@ -7,6 +7,7 @@ from reflite.gpu_emulator.view import NodeView, Operand
 from reflite.kernels.dtypes import type_name
 
 HIGHEST_RANK = 4
+_INPUTS_FIRST = (*d.REDUCTIONS, *d.BOOL_REDUCTIONS, *ops("HARD_SWISH QUANTIZE RESHAPE REVERSE_V2 TILE TRANSPOSE"))
 _INCOMPATIBLE = "OP is supported, but tensor type/shape isn't compatible."
 
 
@@ -74,13 +75,14 @@ def _declare_counts(names: tuple[str, ...], runtime: int, constant: int | None, 
 _declare_limits(CLASSIC)
 _declare_limits(LITERT)
 _declare_counts(("DENSIFY",), 0, None)
-_declare_counts((*d.POOLS, *d.PADS, *d.RESIZES, "MaxPoolingWithArgmax2D", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), 1, None)
+_declare_counts((*d.POOLS, *d.RESIZES, "MaxPoolingWithArgmax2D", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), 1, None)
 _declare_counts(ops("BITCAST CAST HARD_SWISH QUANTIZE RESHAPE TILE TOPK_V2 TRANSPOSE"), 1, None)
 _declare_counts(("MaxUnpooling2D", "Resampler"), 2, None)
 _declare_counts((*d.UNARY, *d.NEW_UNARY, "STABLEHLO_CBRT"), 1, 0)
 _declare_counts((*d.REDUCTIONS, *d.BOOL_REDUCTIONS, "REVERSE_V2"), 1, 1)
 _declare_counts(("STABLEHLO_CLAMP",), 3, 0)
 _declare_counts((*d.RELUS, "SOFTMAX"), 1, 0, LITERT)
+_declare_counts(d.PADS, 1, None, CLASSIC)
 _declare_counts(("ARG_MAX",), 1, 1, LITERT)
 _declare_counts(("SPLIT_V",), 1, 2, LITERT)
 
@@ -96,7 +98,9 @@ def _read_as_values(node: NodeView) -> list[Operand]:
         return node.operands
     if node.op == "GATHER":
         return [node.input(0), node.output]
-    return [*node.runtime_inputs, *node.outputs]
+    if node.op in _INPUTS_FIRST:
+        return [*node.runtime_inputs, *node.outputs]
+    return [*node.outputs, *node.runtime_inputs]
 
 
 @rule(says="no computed tensor has more than 5 dimensions", only=LITERT, stage=Stage.READING)

@@ -4,6 +4,7 @@ from reflite.gpu_emulator import delegates as d
 from reflite.gpu_emulator.delegates import CLASSIC, LITERT
 from reflite.gpu_emulator.reading import unreadable
 from reflite.gpu_emulator.rules import Refusal, Stage, rule
+from reflite.gpu_emulator.rules_general import wrong_count
 from reflite.gpu_emulator.view import Dims, NodeView, Operand, as_bhwc
 from reflite.kernels.dtypes import BOOL, FLOAT32, INT32
 
@@ -77,6 +78,11 @@ def pad_reflects(node: NodeView) -> Refusal | None:
         return None
     message = "Only Reflective padding is supported for Mirror Pad operation. But node has 2"
     return Refusal(message, f"its mode is {mode}, not REFLECT")
+
+
+@rule(*d.PADS, says="its paddings and its value are constants", only=LITERT, stage=Stage.COUNTS)
+def pads_by_constants(node: NodeView) -> Refusal | None:
+    return wrong_count(node, "runtime", int(node.input(0).runtime))
 
 
 @rule(*d.PADS, says="it pads a tensor of rank 3 or 4")
@@ -164,6 +170,11 @@ def slices_rank_3_or_4(node: NodeView) -> Refusal | None:
         return None
     ending = f", but node has {x.rank} dimensional tensors." if node.op == "SLICE" else "."
     return Refusal(f"{node.op} supports for 3 or 4 dimensional tensors only{ending}", f"{x} is not of rank 3 or 4", x)
+
+
+@rule("SPLIT", says="a split into one part has a computed input", only=LITERT, stage=Stage.COUNTS)
+def whole_is_computed(node: NodeView) -> Refusal | None:
+    return wrong_count(node, "runtime", 1) if len(node.outputs) == 1 else None
 
 
 @rule("SLICE", says="its input is computed", only=LITERT, stage=Stage.DETAILS)

@@ -3,7 +3,7 @@
 import struct
 
 from reflite.gpu_emulator import delegates as d
-from reflite.gpu_emulator.delegates import LITERT
+from reflite.gpu_emulator.delegates import CLASSIC, LITERT
 from reflite.gpu_emulator.reading import unreadable, wrong_layout
 from reflite.gpu_emulator.rules import Refusal, Stage, rule
 from reflite.gpu_emulator.rules_general import wrong_count
@@ -87,12 +87,11 @@ def image_is_computed(node: NodeView) -> Refusal | None:
     return Refusal("input must be a runtime tensor" + "." * transposed, f"its image, {x}, is a constant", x)
 
 
-@rule("TRANSPOSE_CONV", says="its bias is constant", only=LITERT, stage=Stage.DETAILS)
+@rule("TRANSPOSE_CONV", says="its bias is a constant that converts to float", only=LITERT, stage=Stage.DETAILS)
 def bias_is_constant(node: NodeView) -> Refusal | None:
-    bias = node.input(3)
-    return (
-        Refusal("bias must be a constant tensor.", f"its bias is {node.describe(bias)}", bias) if bias.runtime else None
-    )
+    if (bias := node.input(3)).runtime:
+        return Refusal("bias must be a constant tensor.", f"its bias is {node.describe(bias)}", bias)
+    return unreadable(bias) if bias.present else None
 
 
 @rule(
@@ -208,9 +207,22 @@ def is_basic_lstm(node: NodeView) -> bool:
     return bool(node.options["kernel_type"] == "BASIC")
 
 
-@rule("LSTM", says="the basic kernel has constant weights and bias", stage=Stage.COUNTS)
+@rule("LSTM", says="the basic kernel has constant weights and bias", only=CLASSIC, stage=Stage.COUNTS)
 def lstm_weights_are_constant(node: NodeView) -> Refusal | None:
     return (wrong_count(node, "const", 2) or wrong_count(node, "runtime", 3)) if is_basic_lstm(node) else None
+
+
+@rule(
+    "LSTM", says="the basic kernel has a computed input, and constant weights and bias", only=LITERT, stage=Stage.COUNTS
+)
+def lstm_input_is_computed(node: NodeView) -> Refusal | None:
+    constant_states = node.input(1).constant + node.input(4).constant
+    return wrong_count(node, "const", 2 + constant_states) if is_basic_lstm(node) else None
+
+
+@rule("LSTM", says="the basic kernel's weights convert to float", only=LITERT, stage=Stage.DETAILS)
+def lstm_weights_are_readable(node: NodeView) -> Refusal | None:
+    return unreadable(node.input(2)) if is_basic_lstm(node) else None
 
 
 @rule("LSTM", says="its activation is TANH")

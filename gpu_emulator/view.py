@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from reflite.gpu_emulator.gate import folded_tensors, is_constant
-from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT8, UINT8, DType, type_name
+from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT8, OPAQUE, STRING, UINT8, DType, type_name
 from reflite.kernels.shape import shape_text
 from reflite.kernels.spec import Spec
 from reflite.model.graph import ABSENT, Node, Options
@@ -38,7 +38,7 @@ class Operand:
     @property
     def in_arena(self) -> bool:
         """It has no memory yet when a delegate is applied."""
-        return self.runtime and not self.folded and not self.spec.variable
+        return self.runtime and not (self.folded or self.spec.variable or self.dtype in (STRING, *OPAQUE))
 
     @property
     def dtype(self) -> DType:

@@ -7,6 +7,7 @@ import typer
 from reflite.cli.diff import diff
 from reflite.cli.explain import explain, fix
 from reflite.cli.ops import ops
+from reflite.cli.gpu import gpu
 from reflite.cli.run import run
 from reflite.cli.shapes import shapes
 
@@ -42,6 +43,7 @@ for command in (
     fix,
     diff,
     shapes,
+    gpu,
     run,
     ops,
 ):
