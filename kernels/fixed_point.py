@@ -1,11 +1,12 @@
 """Integer arithmetic that stands in for real numbers. Everything takes scalars or arrays, and works in int64."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import Array, DTypeLike
 
-from reflite.kernels.dtypes import Array
+from reflite.kernels.dtypes import Array, DType
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
@@ -27,9 +28,13 @@ def to_int32(x: Array) -> Array:
 def round_half_away(x: ArrayLike) -> Array:
     """C's round(), in the float type given. NumPy's own rounds halves to even."""
     x = np.asarray(x)
-    # Adding a full half would carry the largest float below 0.5 up to 1.
-    almost_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
-    return np.asarray(np.trunc(x + np.copysign(almost_half, x)))
+    return np.asarray(np.trunc(x + np.copysign(_almost_half(x.dtype), x)))
+
+
+@cache
+def _almost_half(dtype: DType) -> Array:
+    """Adding a full half would carry the largest float below 0.5 up to 1."""
+    return np.asarray(np.nextafter(dtype.type(0.5), dtype.type(0)))
 
 
 def divide_toward_zero(x: Array, y: Array | int) -> Array:

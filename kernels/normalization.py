@@ -23,7 +23,6 @@ from reflite.kernels.fixed_point import (
     quantize_multiplier,
     rescale,
     rounding_shift_right,
-    saturating_doubling_high_mul,
     wide,
 )
 from reflite.kernels.fused import Activation
@@ -81,14 +80,15 @@ class _Exponentials:
 
 def _softmax_8_bit(scale: float, out: Spec) -> Unary:
     exponentials = packed(lambda: _Exponentials(scale))
+    least, most = integer_range(out.dtype)
 
     def run(x: Array) -> Array:
         table = exponentials()
         distances, sums = table.of(x)
         inverse, exponent = reciprocal(sums.flat[0] if sums.size == 1 else sums, 12)  # scalars are faster
-        shares = saturating_doubling_high_mul(inverse, table.powers.take(distances))
-        steps = rounding_shift_right(shares, exponent + 31 - 8 * out.dtype.itemsize)
-        return saturate(steps + integer_range(out.dtype)[0], out.dtype)
+        shares = (inverse * table.powers.take(distances) + 2**30) >> 31
+        halves = shares >> exponent + 30 - 8 * out.dtype.itemsize
+        return np.asarray(np.minimum(((halves + 1) >> 1) + least, most)).astype(out.dtype)
 
     return run
 

@@ -44,8 +44,8 @@ def _pool(name: str, *types: DType) -> Callable[[Pool], Pool]:
             if x.dtype == FLOAT32:
                 return Prepared([result], lambda x: clamp(function(window, x), activation))
             # Stored values are pooled as they are: the output's scale matters only to the activation.
-            low, high = activation_range(activation, out)
-            return Prepared([result], lambda x: function(window, x).clip(low, high).astype(out.dtype))
+            low, high = np.array(activation_range(activation, out)).astype(out.dtype)
+            return Prepared([result], lambda x: function(window, x).astype(out.dtype, copy=False).clip(low, high))
 
         prepare.__doc__ = function.__doc__
         op(name)(prepare)

@@ -3,7 +3,7 @@ import pytest
 
 from reflite.errors import UsageError
 from tests.kernels.numeric import assert_both_refuse, fed, quant, tolerance
-from tests.support import Fed, Q, assert_matches_official, draw, one_op
+from tests.support import Fed, Q, assert_matches_official, draw, one_op, run_ours
 
 TYPES = {
     "ADD": "float32 float16 int32 int64 uint8 int8 int16",
@@ -101,7 +101,8 @@ def test_refusals(words, op, a, b):
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_floor_div_saturates(dtype):
-    assert_matches_official(*one_op("FLOOR_DIV", Fed(np.array([np.iinfo(dtype).min], dtype)), np.array([-1], dtype)))
+    (quotient,) = run_ours(*one_op("FLOOR_DIV", np.array([np.iinfo(dtype).min], dtype), np.array([-1], dtype)))
+    assert quotient.item() == np.iinfo(dtype).max
 
 
 @pytest.mark.parametrize(("words", "shape", "scale"), [("too fine", [3], 1e-12), ("aborts on 3 . 1", [1], 2**-12)])
