@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import Array, DTypeLike
+from numpy.typing import ArrayLike
 
 from reflite.kernels.dtypes import Array, DType
 
