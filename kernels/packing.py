@@ -39,6 +39,11 @@ class packed(Generic[T]):
             packed.held_bytes += size
         return result
 
+    @property
+    def kept(self) -> T | None:
+        """The result that it remembers, if any."""
+        return None if self._result is None else self._result[0]
+
     def _forget(self) -> None:
         type(self).held_bytes -= self._bytes
         self._arguments, self._result, self._bytes = (), None, 0

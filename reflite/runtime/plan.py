@@ -27,6 +27,8 @@ class Stage:
     outputs: Sequence[Spec]
     settled: bool
     """Every shape is known, so it need not be prepared again."""
+    once: packed[Any] | None = None
+    """Set where it turns stored constants into one plain tensor, so that an unwatched run can reuse the result."""
 
     def run(self, inputs: Sequence[Array | None]) -> Any:
         if self.prepared is None:
@@ -87,7 +89,11 @@ def infer(plan: Plan, prepare: Callable[[int, Sequence[Spec | None]], Stage], tr
             continue
         if stage.prepared and stage.op.pure and node.inputs and all(t in fixed or t == ABSENT for t in node.inputs):
             # Such as DEQUANTIZE of float16 weights: run once, so that its reader can pack the result once.
-            stage.prepared = stage.prepared._replace(run=packed(stage.prepared.run))
+            once = packed(stage.prepared.run)
+            stage.prepared = stage.prepared._replace(run=once)
+            is_plain = len(node.outputs) == 1 and not stage.outputs[0].variable
+            if is_plain and all(spec is None or spec.constant for spec in plan.inputs_of(index)):
+                stage.once = once
             fixed.update(node.outputs)
         plan.stages.append(stage)
         for tensor, spec in zip(node.outputs, stage.outputs, strict=True):

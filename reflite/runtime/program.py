@@ -105,6 +105,10 @@ class Program:
         nodes, last_uses = plan.graph.nodes, plan.last_uses
         while (index := frame.position) < len(nodes):
             node, stage = nodes[index], plan.stages[index]
+            if stage and stage.once and not (shown or frame.edited) and type(kept := stage.once.kept) is np.ndarray:
+                values[node.outputs[0]] = kept
+                frame.position += 1
+                continue
             inputs: list[Array | None] = []
             try:
                 inputs = [values[t] if t in values else None if t == ABSENT else frame.read(t) for t in node.inputs]

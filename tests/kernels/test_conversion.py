@@ -104,3 +104,9 @@ def test_densify(dtype):
 )
 def test_refusals(words, op, x, options):
     assert_both_refuse(words, op, x, **options)
+
+
+def test_dequantized_weights_serve_every_call():
+    b, x = ModelBuilder(), draw([2, 300])
+    weights = b.op("DEQUANTIZE", draw([3, 300], "float16"))
+    assert_matches_official(b.build(b.op("FULLY_CONNECTED", b.input("x", x.shape), weights), weights), [x], calls=3)
