@@ -48,7 +48,7 @@ def softmax(x: Spec, *, out: Spec, beta: float) -> Prepared:
     if x.dtype == INT16:
         _require_output(out, 1 / 32768, 0, tolerance=1e-3)
         require_symmetric(x)
-        return elementwise(x, lambda stored: _softmax_int16(stored, np.float32(scale_of(x)) * np.float32(beta)))
+        return elementwise(x, lambda stored: _softmax_int16(stored, scale_of(x) * beta))
     return Prepared([out.like(x.shape)], _softmax_8_bit(beta * scale_of(x), out))
 
 
@@ -93,9 +93,9 @@ def _softmax_8_bit(scale: float, out: Spec) -> Unary:
     return run
 
 
-def _softmax_int16(x: Array, scale: np.float32) -> Array:
+def _softmax_int16(x: Array, scale: float) -> Array:
     exp_table, inverse_table = _int16_tables()
-    exponents = rescale(wide(x) - x.max(-1, keepdims=True, initial=-32768), float(scale) / (10 / 65535))
+    exponents = rescale(wide(x) - x.max(-1, keepdims=True, initial=-32768), scale / (10 / 65535))
     powers = wide(interpolate(exp_table, (exponents + 32767).clip(-32768, 32767)))
     sums = powers.sum(-1, keepdims=True)
     # The sum is scaled into [1, 2), where the table has its inverse.

@@ -108,14 +108,13 @@ def rsqrt(x: Spec, *, out: Spec) -> Prepared:
     """One over the square root of x."""
     if not is_quantized(x, out, FLOAT32, INT8, INT16):
         return elementwise(x, lambda x: np.reciprocal(np.sqrt(x)))
-    scale, out_scale = np.float32(scale_of(x)), np.float32(scale_of(out))
 
     def real(x: Array) -> Array:
-        return np.where(x > 0, np.reciprocal(np.sqrt(x)), np.float32(32767) * out_scale)
+        return np.where(x > 0, np.reciprocal(np.sqrt(x)), np.float32(32767 * scale_of(out)))
 
     def fixed_point(stored: Array) -> Array:
         steps, extra_bits = np.maximum(stored - zero_point_of(x), 0), 20
-        root, to_output = inverse_square_root(steps), quantize_multiplier(1 / np.float64(np.sqrt(scale) * out_scale))
+        root, to_output = inverse_square_root(steps), quantize_multiplier(1 / (np.sqrt(scale_of(x)) * scale_of(out)))
         result = multiply_double_rounding(1, Multiplier(root.mantissa, root.shift + extra_bits))
         result = multiply_double_rounding(result, Multiplier(to_output.mantissa, to_output.shift - extra_bits))
         return saturate(np.where(steps == 0, 127, result + zero_point_of(out)), INT8)

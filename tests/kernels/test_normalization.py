@@ -56,3 +56,8 @@ def test_local_response_normalization_reaches_both_ways():
 )
 def test_refusals(words, op, x):
     assert_both_refuse(words, op, x)
+
+
+@pytest.mark.parametrize("beta", [0.7, 1.3, 1.9])
+def test_int16_softmax_scales_by_beta_in_float64(beta):
+    assert_matches_official(*one_op("SOFTMAX", fed([100_000, 2], "int16", 2.3), beta=beta, quant=Q(1 / 32768)))
