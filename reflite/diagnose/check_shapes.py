@@ -6,7 +6,7 @@ from typing import Any
 
 from reflite.diagnose.case import Case, check, numbers_proof, refusals, shape_chain
 from reflite.diagnose.finding import Finding, also, located, sentence
-from reflite.errors import LimitError
+from reflite.errors import LimitError, OpError
 from reflite.kernels.dtypes import type_name
 from reflite.kernels.shape import shape_text
 from reflite.repair.floats import in_float, required_parameters, works_in_float
@@ -34,9 +34,10 @@ def resizing(case: Case) -> Iterator[Finding]:
         yield from [_other_rank(case, error)] if error else ()
         return
     found, following = frozen_sizes(case.model, case.stored_plan, case.feed.shapes)
-    remaining = next(iter(refusals([following.plan(case.feed.shapes)])), None)
-    if error and (not found or (remaining and remaining.index == error.index)):
-        yield _cannot_follow(case, error)
+    followed = following.plan(case.feed.shapes)
+    remaining = next(iter(refusals([followed])), None) or next(_misfed_layers(case, followed), None)
+    if remaining and (not found or (error and remaining.index == error.index)):
+        yield _cannot_follow(case, remaining)
     elif found:
         finding = _frozen(case, found, case.feed.shapes, case.plan, error)
         if remaining:
@@ -45,6 +46,17 @@ def resizing(case: Case) -> Iterator[Finding]:
             )
         else:
             yield replace(finding, repair=unfreezing_repair(found, case.feed.shapes, following))
+
+
+def _misfed_layers(case: Case, resized: Plan) -> Iterator[NodeError]:
+    """FULLY_CONNECTED cuts any input into rows of its own depth and drops the rest, without a word."""
+    for site in sites_of(resized, "FULLY_CONNECTED"):
+        before, now = Site(case.stored_plan, site.index).input(0), site.input(0)
+        if site.is_sound and before.is_static and now.is_static and before.shape[1:] != now.shape[1:]:
+            depth = site.input(1).shape.static[1]
+            if depth and now.shape[-1] != depth and depth in (before.shape[-1], before.shape.replace(0, 1).size):
+                silent = OpError(f"it silently cuts its input {now.shape} into rows of {depth}, which its weights fix")
+                yield NodeError(case.model, 0, site.index, site.inputs, silent, "prepare")
 
 
 def _frozen_open_dimensions(case: Case) -> Iterator[Finding]:

@@ -71,6 +71,11 @@ def explain(
     return Explanation(findings)
 
 
+def finding_codes() -> dict[str, str]:
+    """What each code means, in alphabetical order."""
+    return dict(sorted(CODES.items()))
+
+
 def examine(case: Case, has_log: bool = False) -> Explanation:
     if foreign := foreign_log(case):
         return Explanation((foreign,), case)

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from reflite.diagnose.explanation import CODES
+from reflite.diagnose.explanation import finding_codes
 from reflite.diagnose.inventory import ops
 from reflite.files import write_text
 from reflite.report.ops import ops_markdown
@@ -24,7 +24,7 @@ def _findings() -> str:
         "Each finding of `reflite explain` has one of these stable codes, and `reflite fix --only CODE` takes them.\n"
         "An `error` will fail or be wrong, a `warning` will on some target, and a `note` is worth knowing.\n"
     )
-    rows = (f"| `{code}` | {meaning} |" for code, meaning in sorted(CODES.items()))
+    rows = (f"| `{code}` | {meaning} |" for code, meaning in finding_codes().items())
     return "\n".join([intro, "| Code | Meaning |", "|---|---|", *rows])
 
 
