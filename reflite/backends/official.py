@@ -22,6 +22,7 @@ from reflite.model.write import to_bytes
 KERNEL_SETS = {"reference": "BUILTIN_REF", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "AUTO"}
 DEFAULT_TIMEOUT = 300.0
 _START_SECONDS = 300.0
+_MOST_BYTES_PIPED = 1 << 25
 
 
 class Official:
@@ -57,7 +58,9 @@ class Official:
     def _ask(self, model: Model, inputs: Sequence[Array], **request: Any) -> Run:
         self._load_runtime()
         request.update(module=self._module, resolver=KERNEL_SETS[self.kernels])
-        content = np.frombuffer(model.content or to_bytes(model), np.uint8)
+        # A large file is mapped by the child too, instead of being copied through the pipe.
+        request["path"] = model.path if len(model.content or b"") > _MOST_BYTES_PIPED else None
+        content = np.frombuffer(b"" if request["path"] else model.content or to_bytes(model), np.uint8)
         try:
             reply, values = self._child.ask(request, [content, *inputs], self.timeout)
         except ChildDied as died:

@@ -93,7 +93,8 @@ def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
     values, interpreter = [], None
     try:
         interpreter = runtime.Interpreter(
-            model_content=content.tobytes(),
+            model_path=request["path"],
+            model_content=content.tobytes() or None,
             experimental_op_resolver_type=runtime.OpResolverType[request["resolver"]],
             experimental_preserve_all_tensors=request["keep_all"],
         )

@@ -20,13 +20,16 @@ def run(
     delegate: options.Delegate = None,
     backend: options.GpuBackend = None,
     precision: options.Precision = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Also show the time in each op.")] = False,
     as_json: options.Json = False,
     limit: options.Limits = None,
 ) -> None:
     """Run a model: plainly, as an old release, or as a GPU."""
     from reflite.backends import local
+    from reflite.backends.profile import profile as time_ops
+    from reflite.backends.target import Target
     from reflite.model.read import load
-    from reflite.report.values import outputs_json, outputs_text
+    from reflite.report.values import outputs_json, outputs_text, profile_text
     from reflite.runtime.archives import save_arrays
     from reflite.runtime.failure import NodeError
 
@@ -54,11 +57,12 @@ def run(
         console.finish(fault=True)
     if output:
         save_arrays(output, outputs, [loaded.main.tensors[index].name for index in loaded.main.outputs])
+    target = Target.of(runtime, delegate, backend, precision)
+    times = time_ops(target.program(loaded, feed.shapes), feed.arrays(seed)) if profile else None
     if as_json:
-        console.say_json(
-            {"outputs": outputs_json(loaded.main, outputs), "random_inputs": feed.is_random, "error": None}
-        )
-    else:
-        console.say(outputs_text(loaded.main, outputs))
-        if feed.is_random:
-            console.say(f"\nnote: inputs not given with --input were random (seed {seed}).")
+        document = {"outputs": outputs_json(loaded.main, outputs), "random_inputs": feed.is_random, "error": None}
+        console.say_json({**document, "profile": times and [row._asdict() for row in times]})
+        return
+    parts = [outputs_text(loaded.main, outputs), *([profile_text(times)] if times else [])]
+    parts += [f"note: inputs not given with --input were random (seed {seed})."] * feed.is_random
+    console.say("\n\n".join(parts))

@@ -8,35 +8,15 @@ from typing import TYPE_CHECKING
 from reflite.diagnose.case import Case, check, shape_chain
 from reflite.diagnose.finding import Finding, Severity, also, listed, located, sentence
 from reflite.diagnose.log import Claim
-from reflite.repair import forms
 from reflite.repair.constants import Constants, foldable, folding_repair
 from reflite.repair.dilation import dilated_pattern, one_dilated_convolution
-from reflite.repair.floats import in_float
-from reflite.repair.integers import int32_indices
+from reflite.repair.for_gpu import gpu_repair
 from reflite.repair.ranks import has_high_rank, rank_repair
-from reflite.repair.rewrite import Change, first_of, repair_of
+from reflite.repair.rewrite import repair_of
 from reflite.runtime.site import Site, sites_of, upstream
 
 if TYPE_CHECKING:
     from reflite.gpu_emulator.verdict import GpuWarning, Verdict
-
-
-def _weights_as_floats(site: Site) -> Change | None:
-    return in_float(site) if site.is_hybrid else None
-
-
-_FOR_THE_GPU = first_of(
-    forms.as_reshape,
-    forms.without_beta,
-    forms.with_simpler_ops,
-    forms.as_plain_slice,
-    forms.as_tile,
-    int32_indices,
-    forms.flattened_first,
-    _weights_as_floats,
-    forms.groups_apart,
-    forms.at_rank_4,
-)
 
 
 @check(dynamic_tensor="A tensor gets its size only at run time, so the GPU delegate takes nothing.")
@@ -110,7 +90,7 @@ def refused_nodes(case: Case) -> Iterator[Finding]:
         alike.setdefault((verdict.nodes[index].op, verdict.nodes[index].broken[0].rule), []).append(Site(plan, index))
     worst = verdict.stranding.alike if verdict.stranding else ()
     for sites in sorted(alike.values(), key=lambda sites: sites[0].index not in worst):
-        yield _with_cost(case, _unsupported(verdict, sites), {site.index for site in sites})
+        yield _with_cost(case, _unsupported(case, sites), {site.index for site in sites})
 
 
 def _wants_constant(verdict: "Verdict", site: Site) -> bool:
@@ -161,15 +141,15 @@ def _high_rank(case: Case, sites: list[Site]) -> Finding:
     )
 
 
-def _unsupported(verdict: "Verdict", sites: list[Site]) -> Finding:
-    node = verdict.nodes[sites[0].index]
+def _unsupported(case: Case, sites: list[Site]) -> Finding:
+    node = case.verdict.nodes[sites[0].index]
     return Finding(
         "gpu-unsupported",
         "warning",
         f"{sites[0]} cannot run on the GPU",
         f'{sentence(node.reason)} The delegate says: "{node.message}"{also(sites)}',
         "Replace the op in the source model, or cut it off and run it in the app.",
-        repair=repair_of([site for site in sites if site.is_sound], _FOR_THE_GPU),
+        repair=gpu_repair(case.model, sites, case.target),
         **located(sites),
     )
 
@@ -216,7 +196,7 @@ def _cannot_build(case: Case) -> Finding:
         "This limit is OpenGL's, so first make OpenCL loadable: declare libOpenCL.so with uses-native-library."
         if case.target.backend == "opengl" and error.stage == "backend"
         else "Change that op in the source model, or run this model on the CPU.",
-        repair=repair_of([site for site in sites if site.is_sound], _FOR_THE_GPU),
+        repair=gpu_repair(case.model, sites, case.target),
         claims=(*_same_words(case, error.message), *fallback),
         **(located(sites) if sites else {}),
     )
@@ -228,8 +208,8 @@ def gpu_warnings(case: Case) -> Iterator[Finding]:
         return
     alike: dict[str, list[GpuWarning]] = {}
     for warning in case.verdict.warnings:
-        alike.setdefault(warning.code, []).append(warning)
-    alike.pop("partition-tie", None)
+        if warning.code != "partition-tie":
+            alike.setdefault(warning.code, []).append(warning)
     for warnings in alike.values():
         yield _warning(case, warnings, "note" if warnings[0].message else "warning")
 
@@ -243,7 +223,6 @@ def _warning(case: Case, warnings: Sequence["GpuWarning"], severity: Severity) -
         "read": "read in its source",
         "reported": "only reported by users",
     }
-    mend = first_of(forms.at_rank_4, forms.activation_apart)
     return Finding(
         "gpu-init" if first.message else "gpu-miscompute",
         "error" if claims else severity,
@@ -253,7 +232,7 @@ def _warning(case: Case, warnings: Sequence["GpuWarning"], severity: Severity) -
         "Make OpenCL loadable, and name the device's backend with --backend."
         if first.message
         else "Dump the outputs on the device, and compare: `reflite diff --against dump.npz`.",
-        repair=None if first.message else repair_of([site for site in sites if site.is_sound], mend),
+        repair=None if first.message else gpu_repair(case.model, sites, case.target),
         claims=tuple(claims),
         **(located(sites) if sites else {}),
     )

@@ -50,9 +50,9 @@ def _range(value: Array) -> str:
 
 def _bad_value(case: Case, error: NodeError, ranges: Ranges) -> Finding:
     blamed = Site(error.frame.plan if error.frame else case.plans[error.subgraph], error.index)
-    computed = [i for i in range(len(blamed.node.inputs)) if blamed.has_input(i) and not blamed.input(i).constant]
-    # Indices and sizes are the integers among the operands, and come after the data.
-    position = max(computed, key=lambda i: (blamed.input(i).dtype.kind == "i", i), default=None)
+    # Only indices, sizes and divisors can be at fault: the plain integers among the operands, which follow the data.
+    suspects = [i for i in range(len(blamed.node.inputs)) if blamed.has_input(i) and _may_be_at_fault(blamed, i)]
+    position = max(suspects, default=None)
     path, culprit = [blamed], None if position is None else blamed.producer(position)
     tensor = None if position is None else blamed.node.inputs[position]
     while culprit:
@@ -69,12 +69,19 @@ def _bad_value(case: Case, error: NodeError, ranges: Ranges) -> Finding:
         "error",
         f"{source} supplies a value that {blamed} cannot take" if from_caller or len(path) > 1 else f"{blamed} fails",
         sentence(error.reason) + " This run used random inputs." * case.feed.is_random,
-        "Keep the values in range. TFLite does not wrap negative indices as NumPy and PyTorch do.",
+        "Keep the values in range. TFLite does not wrap negative indices as NumPy and PyTorch do."
+        if suspects
+        else "Convert the model again, with this op in float or left out.",
         blamed_node=error.index,
         chain=Chain(("values",), (*rows, (blamed.index, blamed.op, ("fails",)))) if rows else None,
         claims=(*case.claims_about(error), *enclosing),
         **({} if from_caller else located(path[:1])),
     )
+
+
+def _may_be_at_fault(site: Site, position: int) -> bool:
+    spec = site.input(position)
+    return not spec.constant and spec.dtype.kind in "iu" and (spec.quant is None or (site.op, position) == ("DIV", 1))
 
 
 def _not_a_number(step: Step) -> Finding:

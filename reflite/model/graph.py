@@ -14,6 +14,7 @@ from reflite.kernels.dtypes import Array, DType, type_name
 from reflite.kernels.shape import Shape, shape_text
 from reflite.kernels.spec import Quantization
 from reflite.model.storage import Sparsity, unpack
+from reflite.notebook import html_table
 
 ABSENT = -1
 """The tensor number of an optional input that is left out."""
@@ -114,6 +115,10 @@ class Node:
     def __repr__(self) -> str:
         return f"<Node {self.op} {list(self.inputs)} -> {list(self.outputs)}>"
 
+    def _repr_html_(self) -> str:
+        wiring = [("inputs", list(self.inputs)), ("outputs", list(self.outputs)), ("version", self.version)]
+        return html_table(self.op, (), [*wiring, *self.options.items()])
+
 
 @dataclass(frozen=True, repr=False)
 class Subgraph:
@@ -151,6 +156,15 @@ class Subgraph:
     def __repr__(self) -> str:
         return f"<Subgraph {self.name!r}: {len(self.nodes)} nodes, {len(self.tensors)} tensors>"
 
+    def _repr_html_(self, caption: object = None) -> str:
+        def cells(index: int, node: Node) -> tuple[object, ...]:
+            made = [self.tensors[tensor] for tensor in node.outputs]
+            kinds = ", ".join(f"{type_name(tensor.dtype)} {tensor.open_shape}" for tensor in made)
+            return index, node.op, list(node.inputs), list(node.outputs), kinds, ", ".join(t.name for t in made)
+
+        rows = (cells(index, node) for index, node in enumerate(self.nodes))
+        return html_table(caption or self, ("node", "op", "inputs", "outputs", "makes", "name"), rows, len(self.nodes))
+
 
 @dataclass(frozen=True, slots=True)
 class Signature:
@@ -180,6 +194,8 @@ class Model:
     """Parts of the file that are newer than reflite. Such a model runs, but cannot be written back."""
     content: memoryview | None = field(default=None, init=False, compare=False)
     """The bytes that it was read from. An edited copy has none."""
+    path: str | None = field(default=None, init=False, compare=False)
+    """The file that holds just those bytes, if there is one."""
 
     @property
     def main(self) -> Subgraph:
@@ -201,3 +217,6 @@ class Model:
 
         nodes = sum(len(subgraph.nodes) for subgraph in self.subgraphs)
         return f"<Model of {nodes} nodes: ({ends(self.main.inputs)}) -> ({ends(self.main.outputs)})>"
+
+    def _repr_html_(self) -> str:
+        return self.main._repr_html_(caption=self)

@@ -36,7 +36,10 @@ def load(source: ModelSource) -> Model:
     if isinstance(source, bytes | bytearray | memoryview):
         return parse(memoryview(bytes(source)), "The content")
     path, member = split_member(source)
-    return parse(map_file(path), str(path), member)
+    model = parse(data := map_file(path), str(path), member)
+    if model.content is data and path.is_file():
+        object.__setattr__(model, "path", str(path.resolve()))
+    return model
 
 
 def split_member(source: PathLike) -> tuple[Path, str | None]:

@@ -25,7 +25,7 @@ class Constants:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._values: dict[int, Array] = {}
-        self.tensors = {index for index, spec in enumerate(plan.specs) if spec.has_value}
+        self.tensors = {index for index, spec in enumerate(plan.specs) if spec.has_value and spec.dtype not in OPAQUE}
         for site in sites_of(plan):
             node, results = site.node, plan.outputs_of(site.index)
             small = all(s.is_static and (s.size or 0) <= _MOST_FOLDED_VALUES and s.dtype not in OPAQUE for s in results)

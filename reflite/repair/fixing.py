@@ -12,6 +12,7 @@ from reflite.files import PathLike, refuse_to_overwrite
 from reflite.model.graph import Model
 from reflite.model.read import ModelSource, load
 from reflite.model.write import save
+from reflite.repair.for_gpu import trouble
 from reflite.repair.rewrite import with_shapes_restated
 from reflite.repair.verify import Verification, verify, verify_officially
 from reflite.runtime.inputs import Given, GivenShapes
@@ -120,21 +121,16 @@ def _attempt(state: Explanation, finding: Finding) -> tuple[Attempt, Explanation
 
 def _no_progress(before: Explanation, after: Explanation, finding: Finding) -> str | None:
     def extent(state: Explanation) -> int:
-        alike = (f for f in _flattened(state.findings) if f.code == finding.code)
-        return sum(len(f.nodes) or 1 for f in alike if finding.code != "gpu-unsupported" or f.op == finding.op)
+        return sum(len(other.nodes) or 1 for other in _flattened(state.findings) if other.code == finding.code)
 
-    if extent(after) >= extent(before) and finding.code not in ("dynamic-tensor", "gpu-init", "op-version"):
-        return "the fault would still be there"
     old, new = before.case, after.case
-    if old and new and old.model == new.model:
-        return "it changes nothing"
-    if old and new and finding.code.startswith("gpu") and _gpu_trouble(new) > _gpu_trouble(old):
-        return "the GPU delegate would do worse with it"
-    return None
-
-
-def _gpu_trouble(case: Case) -> tuple[bool, int]:
-    return case.verdict.outcome == "fails", len(case.verdict.refused)
+    assert old and new
+    if finding.code in ("gpu-unsupported", "gpu-miscompute"):
+        return None if trouble(new.verdict) < trouble(old.verdict) else "the GPU delegate would do no better with it"
+    # These show one at a time, or take several steps to go.
+    gradual = finding.code in ("dynamic-tensor", "gpu-init", "op-version")
+    stuck = old.model == new.model if gradual else extent(after) >= extent(before)
+    return "the fault would still be there" if stuck else None
 
 
 def _flattened(findings: Sequence[Finding]) -> list[Finding]:

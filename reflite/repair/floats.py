@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from reflite.errors import UsageError
+from reflite.kernels.contract import OPS, OpFunction, Prepared
 from reflite.kernels.dtypes import FLOAT32, INT8, INT16, UINT8
 from reflite.kernels.quantization import dequantize
 from reflite.kernels.spec import Quantization, Spec
@@ -84,8 +85,18 @@ def in_float(site: Site) -> Change | None:
         return None
     if any(spec.variable and spec.quant for spec in site.inputs) or site.node.called_subgraphs or site.node.is_custom:
         return None
-    how = f"store the weights of {site.op} as float32" if site.is_hybrid else f"compute {site.op} in float32"
-    return Change(how, {site.index: compute_in_float}, REQUANTIZING)
+    if not site.is_hybrid or site.op not in OPS:
+        return Change(f"compute {site.op} in float32", {site.index: compute_in_float}, REQUANTIZING)
+    summary = f"store the weights of {site.op} as float32, so that its input is no longer rounded to int8"
+    return Change(summary, {site.index: compute_in_float}, REQUANTIZING, meaning=OPS[site.op].altered(_unrounded))
+
+
+def _unrounded(original: OpFunction, *inputs: Spec | None) -> Prepared:
+    quants = [spec.quant if spec and is_quantized(spec) else None for spec in inputs]
+    prepared = original(*(s.like(s.dims, FLOAT32) if s and q else s for s, q in zip(inputs, quants, strict=True)))
+    return prepared._replace(
+        run=lambda *arrays: prepared.run(*(dequantize(a, q) if q else a for a, q in zip(arrays, quants, strict=True)))
+    )
 
 
 def works_in_float(site: Site) -> bool:

@@ -1,6 +1,7 @@
 """Ops written with other ops, for a machine that lacks or mishandles them."""
 
 import math
+from functools import partial, reduce
 
 import numpy as np
 
@@ -59,7 +60,12 @@ def _l2_normalization(b: Editor) -> Ref:
     return b.op("DIV", b.operand(0), b.op("MAXIMUM", length, 1e-6))
 
 
+def _add_n(b: Editor) -> Ref:
+    return reduce(partial(b.op, "ADD"), (b.operand(position) for position in range(len(b.node.inputs))))
+
+
 _FLOAT_FORMS: dict[str, Replacement] = {
+    "ADD_N": _add_n,
     "GELU": _gelu,
     "SIGN": _sign,
     "RELU_0_TO_1": lambda b: clamped(b, b.operand(0), 0.0, 1.0),
@@ -93,6 +99,24 @@ def activation_apart(site: Site) -> Change | None:
         return b.op(activation, *again(b, *b.operands(), version=min(site.node.version, 3), activation="NONE"))
 
     return Change("take the activation out of TRANSPOSE_CONV", {site.index: unfuse})
+
+
+def without_adjoints(site: Site) -> Change | None:
+    if site.op != "BATCH_MATMUL" or not (site.option("adj_x") or site.option("adj_y")) or site.is_hybrid:
+        return None
+
+    def flipped(b: Editor, position: int, flag: str) -> Ref:
+        x = b.operand(position)
+        if not site.option(flag):
+            return x
+        if x.spec.constant:
+            return b.constant(x.spec.value.swapaxes(-1, -2), quant=x.spec.quant)
+        return b.op("TRANSPOSE", x, [*range(x.spec.rank - 2), x.spec.rank - 1, x.spec.rank - 2])
+
+    def multiply(b: Editor) -> list[Ref]:
+        return again(b, flipped(b, 0, "adj_x"), flipped(b, 1, "adj_y"), adj_x=False, adj_y=False)
+
+    return Change("transpose the operands of BATCH_MATMUL beforehand", {site.index: multiply})
 
 
 def groups_apart(site: Site) -> Change | None:

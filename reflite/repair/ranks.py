@@ -32,7 +32,15 @@ def has_high_rank(site: Site) -> bool:
 
 def rank_repair(sites: Sequence[Site]) -> Repair | None:
     """Each op is put between RESHAPEs. The tensors of high rank then lie between two RESHAPEs, and go."""
-    merging = repair_of(sites, with_axes_merged)
+    able = {site.index for site in sites if with_axes_merged(site)}
+    frees = any(
+        site.index in able
+        and len(site.output.dims or ()) > MOST_AXES
+        and not set(site.node.outputs) & set(site.graph.outputs)
+        and all(reader.index in able for reader in site.consumers())
+        for site in sites
+    )
+    merging = repair_of(sites, with_axes_merged) if frees else None
     if merging is None:
         return None
 

@@ -5,9 +5,10 @@ the node. So `explain` can say what is fixable without doing the work.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from reflite.kernels.contract import Op
 from reflite.kernels.shape import shape_text
 from reflite.model.build import Operand, Ref
 from reflite.model.edit import Editor, Replacement, replace_nodes
@@ -30,6 +31,8 @@ class Change:
     tolerance: float = ROUNDING
     pins: bool = False
     """It writes the present shapes into constants, so the inputs can no longer be resized."""
+    meaning: Op | None = None
+    """The node's new kernel, if the change is meant to alter its result."""
 
 
 Rewrite = Callable[[Site], Change | None]
@@ -44,6 +47,8 @@ class Repair:
     baseline: Callable[[Model], Program] = Program
     """What the model should compute, for one that cannot run as it is."""
     pins: bool = False
+    meanings: Mapping[tuple[int, int], Op] = field(default_factory=dict)
+    """Kernels that make the original compute what the repaired model is meant to, by subgraph and node."""
 
 
 def first_of(*rewrites: Rewrite) -> Rewrite:
@@ -67,7 +72,9 @@ def repair_of(sites: Iterable[Site], rewrite: Rewrite) -> Repair | None:
     summaries = list(dict.fromkeys(change.summary for _, change in changes))
     if pins and any(t.open_shape != s for t, s in zip(_inputs(plans[0]), input_shapes(plans[0]), strict=True)):
         summaries.append(f"pin the inputs to {', '.join(map(shape_text, input_shapes(plans[0])))}")
-    return Repair("; ".join(summaries), apply, max(change.tolerance for _, change in changes), pins=pins)
+    meanings = {(site.plan.number, site.index): change.meaning for site, change in changes if change.meaning}
+    tolerance = max(change.tolerance for _, change in changes)
+    return Repair("; ".join(summaries), apply, tolerance, pins=pins, meanings=meanings)
 
 
 def input_shapes(plan: Plan) -> list[tuple[int, ...]]:

@@ -9,6 +9,7 @@ import numpy as np
 from reflite.backends.environments import is_installed
 from reflite.backends.official import Official
 from reflite.backends.target import Target
+from reflite.diagnose.differ import diff
 from reflite.diagnose.measure import gap_between
 from reflite.extras import installed
 from reflite.kernels.dtypes import FLOAT32, INT8, OPAQUE, UINT8, Array
@@ -40,7 +41,17 @@ class Verification:
 
 def verify(before: Model, after: Model, repair: Repair, feed: Feed, seed: int = 0) -> Verification:
     """Every signature is run, on the user's inputs and on random ones."""
-    old, new = repair.baseline(before), Program(after)
+    result = _compare(repair.baseline(before), Program(after), repair, feed, seed)
+    if result.passed or not result.runs or not repair.meanings:
+        return result
+    # Taking a rounding away can move the outputs far. It is right if the original, without that rounding, agrees.
+    meant = _compare(Program(before, overrides=repair.meanings), Program(after), repair, feed, seed)
+    remark = f"that change is the rounding's own: without it, the original is within {meant.difference:.2g}"
+    return replace(result, passed=True, remarks=(remark,)) if meant.difference <= _OFFICIAL_TOLERANCE else result
+
+
+def _compare(old: Program, new: Program, repair: Repair, feed: Feed, seed: int) -> Verification:
+    before, after = old.model, new.model
     differences, remarks, last_error = [], {}, ""
     for subgraph, inputs in _trials(feed, repair, seed):
         try:
@@ -105,10 +116,11 @@ def verify_officially(original: Model, model: Model, feed: Feed, target: Target,
                 model, 0, [run.tensors.get(index, value) for index, value in zip(model.main.outputs, ours, strict=True)]
             )
             share = max(map(_share, theirs, ours), default=0.0)
-            remarks.append(
-                f"{name} gives " + (f"the same within {share:.2g} of the peak" if share else "identical outputs")
-            )
-            passed &= share <= (REQUANTIZING if _rounds(model) else _OFFICIAL_TOLERANCE)
+            remarks.append(f"{name} " + (f"is within {share:.2g} of the peak" if share else "gives identical outputs"))
+            # Optimized kernels round differently, and that adds up. What counts is that no single node is wrong.
+            if share > _OFFICIAL_TOLERANCE and (first := diff(model, inputs, against=runtime).first_divergence):
+                remarks.append(f"it diverges at node {first.node} ({first.op})")
+                passed &= share <= REQUANTIZING and _rounds(model)
         runtime.close()
     return Verification(passed, 0, 0, tuple(remarks) or ("no official runtime is installed to check it on",))
 

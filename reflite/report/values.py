@@ -1,9 +1,11 @@
 """A tensor's values in a few words."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from reflite.backends.profile import OpTime
 from reflite.kernels.dtypes import Array, type_name
 from reflite.kernels.shape import shape_text
 from reflite.model.graph import Subgraph
@@ -35,6 +37,12 @@ def outputs_text(graph: Subgraph, outputs: list[Array]) -> str:
         for position, (index, value) in enumerate(zip(graph.outputs, outputs, strict=True))
     ]
     return table([("output", "name", "type", "shape", "values"), *rows], elastic=1)
+
+
+def profile_text(rows: Sequence[OpTime]) -> str:
+    total = sum(row.seconds for row in rows) or 1
+    cells = [(row.op, row.calls, f"{row.seconds * 1e3:.2f}", f"{row.seconds / total:.0%}") for row in rows]
+    return table([("op", "calls", "ms", "share"), *cells])
 
 
 def outputs_json(graph: Subgraph, outputs: list[Array]) -> list[dict[str, Any]]:

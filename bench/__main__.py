@@ -1,0 +1,91 @@
+"""Measure reflite's speed, start-up time and scaling: python -m bench [PART...] [--models FOLDER]"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import reflite
+from bench import models
+from bench.processes import REFLITE, cost_of
+from bench.speed import HEADER
+
+START_ROUNDS = 15
+
+
+def speed(scratch: Path, folder: Path | None) -> None:
+    """How many times as fast as each official kernel set, and the peak memory of a first run."""
+    if folder is None:
+        for name, side, width in (("mobilenet_224", 224, 1), ("mobilenet_96_quarter", 96, 0.25)):
+            for kind in ("float", "int8"):
+                reflite.save(models.mobilenet(side, width, kind == "int8"), scratch / f"{name}_{kind}.tflite")
+    print(HEADER, flush=True)
+    for path in sorted((folder or scratch).glob("*.tflite")):
+        for threads in sorted({1, os.cpu_count() or 1}):
+            environment = {**os.environ, "OPENBLAS_NUM_THREADS": str(threads)}
+            command = [sys.executable, "-m", "bench.speed", str(path), str(threads)]
+            done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True)
+            if done.returncode:
+                print(f"{path.stem}: not timed: {(done.stderr.strip().splitlines() or ['it crashed'])[-1]}", flush=True)
+                break
+
+
+def start(scratch: Path, folder: Path | None) -> None:
+    """The best time of each command, as a multiple of importing NumPy."""
+    reflite.save(models.mobilenet(), scratch / "mobilenet.tflite")
+    commands = {
+        "import numpy": [sys.executable, "-c", "import numpy"],
+        "reflite --help": [*REFLITE, "--help"],
+        "reflite explain": [*REFLITE, "explain", scratch / "mobilenet.tflite"],
+    }
+    rounds = [
+        [cost_of(command, watch_memory=False).seconds for command in commands.values()] for _ in range(START_ROUNDS)
+    ]
+    best = [min(column) for column in zip(*rounds, strict=True)]
+    for name, seconds in zip(commands, best, strict=True):
+        print(f"{name:18}{seconds * 1e3:6.0f} ms{seconds / best[0]:6.1f}x")
+
+
+def scale(scratch: Path, folder: Path | None) -> None:
+    """Time and private memory at 15,000 and at 150,000 nodes."""
+    paths = [scratch / f"{nodes}.tflite" for nodes in (15_000, 150_000)]
+    for path in paths:
+        reflite.save(models.long_graph(int(path.stem)), path)
+    old = ["--runtime", "2.13"]
+    commands = {"shapes": [], "gpu": [], "explain": old, "fix": [*old, "--output", scratch / "fixed.tflite"], "run": []}
+    for verb, flags in commands.items():
+        small, large = (cost_of([*REFLITE, verb, path, *flags]) for path in paths)
+        print(
+            f"{verb:8}{small.seconds:6.1f} s ->{large.seconds:6.1f} s ({large.seconds / small.seconds:4.1f}x)"
+            f"{small.private_mb:8.0f} MB ->{large.private_mb:6.0f} MB ({large.private_mb / small.private_mb:4.1f}x)",
+            flush=True,
+        )
+
+
+def large(scratch: Path, folder: Path | None) -> None:
+    """Time and private memory on a quantized transformer of more than 2 GB."""
+    path = scratch / "transformer.tflite"
+    reflite.save(models.transformer(layers=46), path)
+    print(f"{path.stat().st_size / 1e9:.2f} GB, or {path.stat().st_size * 4 / 1e9:.1f} GB as float32")
+    for verb in ("shapes", "gpu", "explain", "run"):
+        cost = cost_of([*REFLITE, verb, path])
+        print(f"{verb:8}{cost.seconds:6.1f} s{cost.private_mb:8.0f} MB", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, start, scale, large)}
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all)")
+    parser.add_argument("--models", type=Path, metavar="FOLDER", help="time these models instead of built ones")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - parts.keys():
+        parser.error(f"there is no part {min(unknown)!r}")
+    for name in arguments.parts or (["speed"] if arguments.models else parts):
+        print(f"\n{name}: {parts[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch), arguments.models)
+
+
+main()

@@ -1,0 +1,65 @@
+"""The models that the benchmarks build for themselves. Their weights are random."""
+
+import numpy as np
+
+from reflite import Model, ModelBuilder, Quantization
+from reflite.model.build import Ref
+from reflite.model.graph import Buffer, Tensor
+
+# Each separable block's output channels and stride.
+BLOCKS = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
+
+
+def mobilenet(side: int = 224, width: float = 1, quantized: bool = False) -> Model:
+    """MobileNetV1's layers, in float32 or per-channel int8."""
+    rng, b = np.random.default_rng(0), ModelBuilder()
+    quant = Quantization.of(6 / 255, -128) if quantized else None
+
+    def layer(op: str, x: Ref, shape: tuple[int, ...], terms: int, axis: int = 0, **options: object) -> Ref:
+        weights = rng.normal(0, (2 / terms) ** 0.5, shape).astype(np.float32)
+        bias = rng.normal(0, 0.1, shape[axis]).astype(np.float32)
+        if quant is None:
+            return b.op(op, x, weights, bias, **options)
+        scales = np.abs(weights).max(tuple(i for i in range(len(shape)) if i != axis), keepdims=True) / 127
+        stored = b.constant(np.round(weights / scales), np.int8, Quantization.of(scales, axis=axis))
+        bias_scales = scales.ravel() * quant.scale
+        return b.op(op, x, stored, b.constant(bias / bias_scales, np.int32, Quantization.of(bias_scales)), **options)
+
+    def window(stride: int) -> dict[str, object]:
+        return {"padding": "SAME", "stride_h": stride, "stride_w": stride, "activation": "RELU6"}
+
+    depth = int(32 * width)
+    x = b.input("image", [1, side, side, 3], np.int8 if quantized else np.float32, quant)
+    x = layer("CONV_2D", x, (depth, 3, 3, 3), 27, **window(2))
+    for channels, stride in BLOCKS:
+        x = layer("DEPTHWISE_CONV_2D", x, (1, 3, 3, depth), 9, axis=3, **window(stride))
+        x, depth = layer("CONV_2D", x, (int(channels * width), 1, 1, depth), depth, **window(1)), int(channels * width)
+    return b.build(layer("FULLY_CONNECTED", b.op("MEAN", x, [1, 2]), (1000, depth), 2 * depth))
+
+
+def long_graph(nodes: int) -> Model:
+    """Residual blocks in one deep chain. Every block has int64 paddings to repair, and a node that the GPU refuses."""
+    b = ModelBuilder()
+    x = b.input("x", [1, 4, 4, 4])
+    weights, bias = b.constant(np.full((4, 3, 3, 4), 0.02, np.float32)), b.constant(np.zeros(4, np.float32))
+    paddings = b.constant(np.array([[0, 0], [1, 1], [1, 1], [0, 0]], np.int64))
+    for _ in range(nodes // 5):
+        branch = b.op("CONV_2D", b.op("PAD", x, paddings), weights, bias, padding="VALID")
+        x = b.op("TANH", b.op("ADD", x, b.op("ROUND", branch)))
+    return b.build(x)
+
+
+def transformer(layers: int, width: int = 4096) -> Model:
+    """Gated feed-forward blocks with dynamic-range int8 weights, stored after the flatbuffer."""
+    rng, b = np.random.default_rng(0), ModelBuilder()
+    values = rng.integers(-127, 128, width * width, np.int8).data  # written once for each layer, but held once here
+    quant = Quantization.of(np.full(width, width**-0.5 / 64))
+
+    def dense(x: Ref) -> Ref:
+        weights = Tensor(f"w{len(b.tensors)}", np.dtype(np.int8), (width, width), Buffer(values.cast("B"), True), quant)
+        return b.op("FULLY_CONNECTED", x, b.add(weights), None, op_version=12, asymmetric_quantize_inputs=True)
+
+    x = b.input("tokens", [8, width])
+    for _ in range(layers):
+        x = b.op("TANH", b.op("ADD", x, dense(b.op("MUL", b.op("GELU", dense(x)), dense(x)))))
+    return b.build(x)
