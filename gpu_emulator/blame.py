@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from reflite.gpu_emulator.emulate import Emulator
-from reflite.gpu_emulator.gpu_op import is_real, real_values
 from reflite.gpu_emulator.half import LARGEST, OVERFLOWS_AT, VANISHES_AT, Watch, peak_of
+from reflite.gpu_emulator.view import is_real, real_values
 from reflite.kernels.dtypes import Array
 from reflite.kernels.folding import as_arrays
 from reflite.kernels.shape import Shape
@@ -142,11 +142,10 @@ def _again(program: Program, step: Step) -> list[Array]:
 
 
 def _numbers(spec: Spec, value: Array) -> Array:
-    return (
-        real_values(spec, value)
-        if is_real(spec)
-        else value.astype(np.float64 if value.dtype.kind != "c" else value.dtype)
-    )
+    """Nothing at all for strings and resources, which have no error to measure."""
+    if is_real(spec):
+        return real_values(spec, value)
+    return np.zeros(0) if value.dtype.hasobject else value.astype(np.complex128)
 
 
 def _real_pairs(step: Step, others: Sequence[Array]) -> list[tuple[Array, Array]]:

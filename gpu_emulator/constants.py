@@ -7,9 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from reflite.gpu_emulator.emulate import Emulator
-from reflite.gpu_emulator.gpu_op import real_values
 from reflite.gpu_emulator.half import LARGEST, OVERFLOWS_AT, VANISHES_AT, peak_of
-from reflite.gpu_emulator.view import NodeView, Operand
+from reflite.gpu_emulator.view import NodeView, Operand, real_values
 from reflite.gpu_emulator.weighted import LAYERS
 from reflite.kernels.dtypes import FLOAT32
 from reflite.model.graph import Model
@@ -33,11 +32,11 @@ def check_constants(model: Model, **target: Any) -> tuple[ConstantFault, ...]:
 
 
 def constant_faults(emulator: Emulator) -> tuple[ConstantFault, ...]:
-    roles, faults = emulator.roles(), []
+    faults: list[ConstantFault] = []
     for node in emulator.nodes:
-        role = roles.get(node.index)
+        role = emulator.roles.get(node.index)
         # A constant that is folded into weights, or used inside a float32 kernel, is never rounded by itself.
-        if not (role and (role.inside_kernel or (role.host and node.op not in LAYERS))):
+        if not (role and (role.inside_kernel or (role.chain and node.op not in LAYERS))):
             for operand in node.constant_inputs:
                 if operand.dtype == FLOAT32 or (operand.quantized and operand.dtype.itemsize > 1):
                     faults += _faults_in(node, operand)

@@ -1,6 +1,5 @@
 """What a GPU delegate does with a model, stage by stage: gate, rules, partitions, graph build, backend."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from reflite.errors import UsageError
@@ -11,9 +10,10 @@ from reflite.gpu_emulator.delegates import BACKENDS, CLASSIC, LITERT, TWO_OPERAN
 from reflite.gpu_emulator.device_log import device_log, gate_message
 from reflite.gpu_emulator.gate import first_dynamic_tensor
 from reflite.gpu_emulator.gpu_graph import BuildFailure, GpuGraph
-from reflite.gpu_emulator.hazards import graph_warnings, node_warnings, preparation_warnings
+from reflite.gpu_emulator.graph_hazards import graph_warnings
+from reflite.gpu_emulator.hazards import node_warnings
 from reflite.gpu_emulator.partition import Partitioner
-from reflite.gpu_emulator.rules import broken_rules
+from reflite.gpu_emulator.rules import MALFORMED, broken_rules
 from reflite.gpu_emulator.verdict import (
     BrokenRule,
     DelegateError,
@@ -66,19 +66,29 @@ def delegation(
     plan = program.plan(shapes, trust_stored=True)
     view = GraphView(plan, _signature_names(model) if delegate is LITERT else {})
     nodes = tuple(_judge(node, delegate, backend) for node in view.nodes)
-    verdict, graphs = Verdict(delegate.name, backend, "fails", (), nodes), ()
+    verdict = Verdict(delegate.name, backend, "fails", (), nodes, other_subgraphs=len(model.subgraphs) - 1)
+    graphs: tuple[GpuGraph, ...] = ()
     dynamic = first_dynamic_tensor(program, plan)
     if error := _refusal_as_a_whole(plan, delegate, dynamic):
         verdict = replace(verdict, error=error, dynamic=dynamic if error.stage == "gate" else None)
     else:
-        partitioner = Partitioner(view)
-        verdict = _partitioned(verdict, view, partitioner, most_partitions)
         try:
-            graphs = tuple(build(view, group, delegate) for group in partitioner.kernels(set(verdict.delegated)))
-        except BuildFailure as failure:
-            verdict = replace(verdict, outcome="fails", error=failure.error)
-        verdict = _examined(verdict, view, graphs, delegate)
+            verdict, graphs = _applied(verdict, view, delegate, most_partitions)
+        except MALFORMED:
+            if not plan.errors:
+                raise
+            verdict = replace(verdict, error=_unprepared(plan.errors[0]))
     return Delegation(replace(verdict, log=device_log(verdict)), view, graphs)
+
+
+def _applied(verdict: Verdict, view: GraphView, delegate: Delegate, most: int) -> tuple[Verdict, tuple[GpuGraph, ...]]:
+    partitioner = Partitioner(view)
+    verdict = _partitioned(verdict, view, partitioner, most)
+    try:
+        graphs = tuple(build(view, group, delegate) for group in partitioner.kernels(set(verdict.delegated)))
+    except BuildFailure as failure:
+        verdict, graphs = replace(verdict, outcome="fails", error=failure.error), ()
+    return _examined(verdict, view, graphs, delegate), graphs
 
 
 def _signature_names(model: Model) -> dict[int, str]:
@@ -119,9 +129,7 @@ def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor |
             return DelegateError("load", "Variable tensors not yet supported.", reason, node, index)
     refused = next(filter(_stops_preparation, plan.errors), None)
     if refused and (dynamic is None or dynamic.node is None or refused.index <= dynamic.node):
-        message = f"Node number {refused.index} ({refused.node.op}) failed to prepare."
-        reason = f"its CPU kernel refuses it before any delegate is asked: {refused.reason}"
-        return DelegateError("prepare", message, reason, refused.index)
+        return _unprepared(refused)
     if dynamic:
         reason = f"tensor {dynamic.tensor} gets its size only at run time: {dynamic.reason}"
         return DelegateError("gate", gate_message(dynamic.tensor), reason, dynamic.node, dynamic.tensor)
@@ -131,7 +139,14 @@ def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor |
 def _stops_preparation(error: NodeError) -> bool:
     """Whether the official kernel is sure to refuse it too, and before it runs."""
     clash = error.node.op in TWO_OPERANDS and all(spec and spec.dtype == FLOAT32 for spec in error.specs)
-    return error.is_refusal and (clash or error.mismatch is not None)
+    incomplete = not error.node.outputs or not any(error.specs)
+    return error.is_refusal and not error.is_unknown_op and (clash or incomplete or error.mismatch is not None)
+
+
+def _unprepared(error: NodeError) -> DelegateError:
+    message = f"Node number {error.index} ({error.node.op}) failed to prepare."
+    reason = f"its CPU kernel refuses it before any delegate is asked: {error.reason}"
+    return DelegateError("prepare", message, reason, error.index)
 
 
 def _partitioned(verdict: Verdict, view: GraphView, partitioner: Partitioner, most: int) -> Verdict:
@@ -147,26 +162,16 @@ def _partitioned(verdict: Verdict, view: GraphView, partitioner: Partitioner, mo
         outcome=outcome,
         delegated=chosen,
         partitions=partitions,
-        warnings=tuple(_tie(partitions)),
         gpu_share=cost.share(nodes, chosen),
         crossings=cost.crossings(view, members),
         stranding=cost.worst_stranding(partitioner, nodes, chosen, most),
     )
 
 
-def _tie(partitions: tuple[Partition, ...]) -> Iterator[GpuWarning]:
-    smallest = min((len(partition.nodes) for partition in partitions if partition.delegated), default=0)
-    if rivals := [p for p in partitions if not p.delegated and len(p.nodes) == smallest]:
-        text = "its partition is as large as the chosen one; ties go through an unstable sort, so a device may pick it"
-        yield GpuWarning("partition-tie", rivals[0].nodes[0], text, "measured")
-
-
 def _examined(verdict: Verdict, view: GraphView, graphs: tuple[GpuGraph, ...], delegate: Delegate) -> Verdict:
     """Add what can still go wrong once the nodes are chosen."""
-    warnings = [*verdict.warnings, *node_warnings([view.nodes[index] for index in verdict.delegated], delegate)]
-    warnings += preparation_warnings(view.plan)
-    for graph in graphs:
-        warnings += graph_warnings(graph, delegate, view.plan.graph.producers.get)
+    warnings = list(node_warnings([view.nodes[index] for index in verdict.delegated], delegate))
+    warnings += graph_warnings(view.plan, verdict.partitions, graphs, delegate)
     for backend in BACKENDS if delegate is CLASSIC else ():
         found = [objection for graph in graphs for objection in objections(graph, backend)]
         if verdict.backend is None:

@@ -1,17 +1,18 @@
 """A program that runs the delegated nodes as the GPU does, and the others on the CPU kernels."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from reflite.errors import UsageError
 from reflite.gpu_emulator.building import build
 from reflite.gpu_emulator.decide import delegation
 from reflite.gpu_emulator.delegates import delegate_named
 from reflite.gpu_emulator.fusion import roles_in
-from reflite.gpu_emulator.gpu_op import GpuOp, is_real
+from reflite.gpu_emulator.gpu_op import GpuOp
 from reflite.gpu_emulator.half import PRECISIONS, Arithmetic, Watch
 from reflite.gpu_emulator.profiles import profile_for
 from reflite.gpu_emulator.site import Role
-from reflite.gpu_emulator.view import NodeView
+from reflite.gpu_emulator.view import NodeView, is_real
 from reflite.kernels.contract import OPS, Op, OpTable
 from reflite.model.graph import Model
 from reflite.runtime.program import InputShapes, Program
@@ -45,30 +46,30 @@ class Emulator:
         nodes = (self.delegation.view.nodes[index] for index in self.verdict.delegated)
         self.nodes = [node for node in nodes if node.op in ops and _computes_on_floats(node)]
         """The delegated nodes whose arithmetic can differ from the CPU's."""
+        self.roles = roles_in(self.delegation.graphs, self.delegate, backend)
 
     def program(self, precision: str, keep_float32: Collection[int] = (), watch: Watch | None = None) -> Program:
         require_precision(precision)
         if precision == "mixed" and self.verdict.backend == "opengl":
             precision = "fp16"  # OpenGL has two modes only
-        kept, roles = set(keep_float32), self.roles(keep_float32)
+        kept = set(keep_float32)
+        roles = self._roles_without(kept) if kept else self.roles
         overrides: dict[tuple[int, int], Op] = {}
         for node in self.nodes:
-            role, own = roles.get(node.index, Role()), "fp32" if node.index in kept else precision
-            if own == "fp32":
-                role = Role(role.operation, fake_quantized=role.fake_quantized)
+            own = "fp32" if node.index in kept else precision
+            role = Role() if own == "fp32" else roles.get(node.index, Role())
+            role = replace(role, fake_quantized=self.roles.get(node.index, role).fake_quantized)
             math = Arithmetic(own, self.profile, watch)
             function = self.ops[node.op].function
             overrides[0, node.index] = GpuOp(node.op, function, node=node, role=role, delegate=self.delegate, math=math)
         return Program(self.model, self.ops, overrides)
 
-    def roles(self, keep_float32: Collection[int] = ()) -> dict[int, Role]:
+    def _roles_without(self, kept: set[int]) -> dict[int, Role]:
         """A node that is kept in float32 is fused with no other."""
-        graphs = self.delegation.graphs
-        if kept := set(keep_float32):
-            if strays := kept.difference(range(len(self.model.main.nodes))):
-                raise UsageError(f"Cannot keep node {min(strays)} in float32: the model has no such node.")
-            graphs = (build(self.delegation.view, [i for i in self.verdict.delegated if i not in kept], self.delegate),)
-        return roles_in(graphs, self.delegate, self.verdict.backend)
+        if strays := kept.difference(range(len(self.model.main.nodes))):
+            raise UsageError(f"Cannot keep node {min(strays)} in float32: the model has no such node.")
+        graph = build(self.delegation.view, [i for i in self.verdict.delegated if i not in kept], self.delegate)
+        return roles_in([graph], self.delegate, self.verdict.backend)
 
 
 def require_precision(precision: str) -> None:
@@ -78,6 +79,8 @@ def require_precision(precision: str) -> None:
 
 def _computes_on_floats(node: NodeView) -> bool:
     if node.unpacks_float16 or node.op in ("DENSIFY", "LSTM") or any(operand.folded for operand in node.outputs):
+        return False
+    if node.op == "STABLEHLO_COMPOSITE" and any(operand.quantized for operand in node.operands):
         return False
     return any(is_real(operand.spec) for operand in node.operands)
 
@@ -96,7 +99,7 @@ def emulated_program(
 ) -> Program:
     """Node and tensor numbers stay those of the file. Where the delegate would fail, this raises `UsageError`.
 
-    It emulates rounding, not bugs: what the verdict warns of is computed correctly here.
+    It emulates rounding, and which fused activations apply. It does not replay the bugs that the verdict warns of.
     """
     emulator = Emulator(
         model,

@@ -19,10 +19,16 @@ class FakeQuantizer:
         self._math, self._quant, self._dtype, self._from_lowest = math.unwatched, quant, dtype, from_lowest
         least, most = integer_range(dtype)
         self._origin = least if from_lowest else quant.zero_point
-        self._range = least - self._origin, most - self._origin
         self._scale = np.float32(max(quant.scale, SMALLEST_SCALE * math.is_half))
         bounds = np.float32(quant.scale) * np.array([least - quant.zero_point, most - quant.zero_point], np.float32)
         self._low, self._high = self._math.round(bounds)
+        self._range = least - self._origin, most - self._origin
+        self._shift = np.float32(0)
+        if self._scale != quant.scale and not from_lowest:
+            # Zero no longer lies on a step, since the steps still start from the lowest value.
+            places = bounds / self._scale
+            self._shift = np.round(places[0]) - places[0]
+            self._range = int(np.round(places[0])), int(np.floor(places[1] + self._shift + 0.5))
 
     def rounded(self, x: Array) -> Array:
         return self._value(self._steps(x))
@@ -42,8 +48,10 @@ class FakeQuantizer:
         m, inside = self._math, clamp(x, self._low, self._high)
         if self._from_lowest:
             return clamp(np.floor(m.round(m.round(inside - self._low) / m.round(self._scale)) + 0.5), *self._range)
-        return clamp(np.floor(m.multiply_add(inside, m.round(1 / self._scale), np.float32(0.5))), *self._range)
+        return clamp(
+            np.floor(m.multiply_add(inside, m.round(1 / self._scale), m.round(self._shift + 0.5))), *self._range
+        )
 
     def _value(self, steps: Array) -> Array:
-        offset = self._low if self._from_lowest else np.float32(0)
+        offset = self._low if self._from_lowest else self._math.round(-self._shift * self._scale)
         return self._math.multiply_add(steps, self._math.round(self._scale), offset)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reflite.gpu_emulator.delegates import CLASSIC, Delegate, ops
+from reflite.gpu_emulator.folding import Chain
 from reflite.gpu_emulator.gpu_graph import GpuGraph, Operation, Value
 from reflite.gpu_emulator.lowering import FAKE_QUANT, axis_of
 from reflite.gpu_emulator.site import Role
@@ -54,21 +55,13 @@ def fused_norms(graph: GpuGraph, delegate: Delegate) -> Iterator[tuple[list[Oper
                 yield members, last
 
 
-def folded_into(host: Operation) -> tuple[list[Operation], list[Operation]]:
-    """The ADDs, MULs and PADs before and after it that it absorbed, in the order of the data."""
-    before = [op for op in reversed(host.before) if op.kind in ("add", "mul", "pad") and len(op.inputs) == 1]
-    after = [op for op in host.after if op.kind in ("add", "mul") and len(op.inputs) == 1]
-    return before, after
-
-
 def _note_rewrites(operation: Operation, roles: dict[int, Role]) -> None:
     role = roles[operation.origin.index]
     if role.operation is None or role.operation.kind in _HELPERS:
         role.operation = operation
-    before, after = folded_into(operation)
-    if after or any(op.kind != "pad" for op in before):
-        for member in (*before, operation, *after):
-            roles[member.origin.index].host = operation
+    if chain := Chain.around(operation):
+        for index in chain.nodes:
+            roles[index].chain = chain
     if operation.kind == FAKE_QUANT and (tensor := operation.outputs[0].tensor) is not None:
         view = operation.origin.graph
         for index in (operation.origin.index, *view.readers(view.tensors[tensor])):
@@ -145,6 +138,7 @@ def _is_linked(value: Value, owed: set[Value], roles: dict[int, Role]) -> bool:
         return False
     first, *others = value.readers
     if not others:
-        return first.inputs[0] is value
+        last_made = max(first.inputs, key=lambda operand: operand.producer.origin.index if operand.producer else -1)
+        return value is last_made and (value is first.inputs[0] or first.kind in ("add", "mul"))
     end = meeting_point(first)
     return end is meeting_point(others[0]) and len(end.inputs) == 2 and is_linkable(end)

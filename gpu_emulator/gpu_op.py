@@ -2,44 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 from reflite.gpu_emulator import pointwise, spatial
-from reflite.gpu_emulator.delegates import Delegate
+from reflite.gpu_emulator.delegates import CLASSIC, Delegate
 from reflite.gpu_emulator.fake_quant import FakeQuantizer
-from reflite.gpu_emulator.fusion import folded_into
-from reflite.gpu_emulator.gpu_graph import Operation
+from reflite.gpu_emulator.folding import Chain
 from reflite.gpu_emulator.half import Arithmetic
 from reflite.gpu_emulator.lowering import applies_activation
-from reflite.gpu_emulator.site import KERNELS, Role, Site
-from reflite.gpu_emulator.view import NodeView, Operand
+from reflite.gpu_emulator.site import Role, Site
+from reflite.gpu_emulator.view import NodeView, Operand, is_real, real_values
 from reflite.gpu_emulator.weighted import LAYERS
-from reflite.kernels.contract import Op, Prepared, State
-from reflite.kernels.dtypes import FLOAT16, FLOAT32, Array
+from reflite.kernels.checks import require_equal
+from reflite.kernels.contract import Op, Prepared, State, finish
+from reflite.kernels.dtypes import FLOAT32, Array
 from reflite.kernels.folding import as_arrays
-from reflite.kernels.quantization import dequantize, quantize
+from reflite.kernels.quantization import saturate
 from reflite.kernels.spec import Spec
 
-__all__ = ["GpuOp", "is_real", "real_values", "spatial"]  # importing spatial registers its kernels
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
-
-
-def is_real(spec: Spec) -> bool:
-    return spec.dtype in (FLOAT32, FLOAT16) or spec.quant is not None
-
-
-def real_values(spec: Spec, stored: Array) -> Array:
-    quantized = spec.quant and stored.dtype not in (FLOAT32, FLOAT16)
-    return dequantize(stored, spec.quant) if spec.quant and quantized else stored.astype(np.float32, copy=False)
-
-
-def _as_float(spec: Spec | None) -> Spec | None:
-    if spec is None or not is_real(spec):
-        return spec
-    source = (lambda: real_values(spec, spec.value)) if spec.has_value else None
-    return replace(spec, dtype=FLOAT32, quant=None, source=source)
+_KERNELS = {**pointwise.KERNELS, **spatial.KERNELS}
 
 
 @dataclass(frozen=True)
@@ -56,15 +40,24 @@ class GpuOp(Op):
         return False
 
     def prepare(self, inputs: Sequence[Spec | None], offered: Mapping[str, Any]) -> Prepared:
-        outs, floats = offered["outs"], list(map(_as_float, inputs))
-        if self.name in _CONVERSIONS:
+        outs, floats = [operand.spec.like(None) for operand in self.node.outputs], list(map(_as_float, inputs))
+        if self.name in ("QUANTIZE", "DEQUANTIZE"):
             on_cpu = Prepared([spec for spec in floats if spec], lambda x: x)
         else:
             float_outs = list(map(_as_float, outs))
-            plain = {"activation": "NONE"} if applies_activation(self.node) else {}
-            on_cpu = super().prepare(floats, {**offered, "out": float_outs[0], "outs": float_outs, **plain})
+            on_cpu = super().prepare(
+                floats, {**offered, "out": float_outs[0], "outs": float_outs, "activation": "NONE"}
+            )
+        require_equal(len(on_cpu.outputs), len(outs), "the file lists another number of outputs")
         made = [out.like(spec.dims) if is_real(out) else spec for spec, out in zip(on_cpu.outputs, outs, strict=True)]
         return Prepared(made, _Run(self, on_cpu, inputs, made, offered["state"]))
+
+
+def _as_float(spec: Spec | None) -> Spec | None:
+    if spec is None or not is_real(spec):
+        return spec
+    source = (lambda: real_values(spec, spec.value)) if spec.has_value else None
+    return replace(spec, dtype=FLOAT32, quant=None, source=source)
 
 
 @dataclass
@@ -75,116 +68,86 @@ class _Run:
     outputs: Sequence[Spec]
     state: State
 
-    def __call__(self, *arrays: Array | None) -> list[Array]:
-        op, node = self.op, self.op.node
-        wide = op.role.inside_kernel or op.role.ends_kernel
-        math = replace(op.math, precision="fp32") if wide else op.math
-        site = Site(node, op.role, op.delegate, math, self.on_cpu.run, self.outputs[0].shape.static)
-        if node.op in LAYERS or op.role.host:
-            results = [self._layer(site, arrays)]
+    def __call__(self, *arrays: Any) -> list[Array]:
+        op, node, role = self.op, self.op.node, self.op.role
+        math = replace(op.math, precision="fp32") if role.inside_kernel or role.ends_kernel else op.math
+        site = Site(node, role, op.delegate, math, self.on_cpu.run, self.outputs[0].shape.static)
+        if role.chain and (node.index == role.chain.first or ("gpu", role.chain.first) in self.state):
+            results = [self._in_chain(site, role.chain, arrays)]
+        elif node.op in LAYERS:
+            results = [self._layer(site, Chain(node), self._load(self._image, arrays), arrays)]
         else:
-            results = self._compute(site, [self._load(position, x) for position, x in enumerate(arrays)])
-        if op.role.ends_kernel:
+            results = self._compute(site, [self._load(position, arrays) for position in range(len(arrays))])
+        if role.ends_kernel:
             results = [replace(site, math=op.math).narrow(results[0])]
         if applies_activation(node):
             results = [pointwise.activate(site, results[0], node.activation)]
         return [self._store(*each) for each in zip(node.outputs, self.outputs, results, strict=True)]
 
-    def _compute(self, site: Site, operands: list[Array | None]) -> list[Array]:
-        if site.node.op in KERNELS and is_real(self.outputs[0]):
-            return [KERNELS[site.node.op](site, *operands)]
-        if site.node.op == "DEQUANTIZE" and site.node.input(0).runtime and site.node.input(0).quantized:
-            return [self._quantizer(site.node.input(0)).rounded(site.reference(*operands))]
-        return [site.math.round(x) if x.dtype == FLOAT32 else x for x in as_arrays(site.reference(*operands))]
+    def _compute(self, site: Site, operands: list[Any]) -> list[Array]:
+        if site.node.op in _KERNELS and is_real(self.outputs[0]):
+            return [_KERNELS[site.node.op](site, *operands)]
+        if site.node.op == "DEQUANTIZE" and (x := site.node.input(0)).runtime and x.quantized and x.is_8_bit:
+            return [self._quantizer(x).rounded(operands[0])]
+        result = self.on_cpu.run(*operands)
+        if isinstance(result, GeneratorType):  # a composite is one float32 kernel
+            return [site.narrow(x) if x.dtype == FLOAT32 else x for x in finish(result)]
+        return [site.math.round(x) if x.dtype == FLOAT32 else x for x in as_arrays(result)]
 
-    def _load(self, position: int, stored: Array | None, *, rounded: bool = True) -> Any:
+    @property
+    def _image(self) -> int:
+        """The position of the input that flows through a layer or a chain."""
+        node = self.op.node
+        return 2 if node.op == "TRANSPOSE_CONV" else int(node.op not in LAYERS and node.input(0).constant)
+
+    def _layer(self, site: Site, chain: Chain, x: Array, arrays: Sequence[Any]) -> Array:
+        node = site.node
+        weights = self._load(1, arrays, rounded=node.input(1).runtime)
+        if node.op == "BATCH_MATMUL" and not node.options["adj_y"]:
+            weights = weights.swapaxes(-1, -2)
+        last = 3 if node.op == "TRANSPOSE_CONV" else 2
+        bias = self._load(last, arrays, rounded=False) if len(arrays) > last else None
+        bias = np.zeros(site.shape[-1], np.float32) if bias is None else bias.ravel()
+        return LAYERS[node.op](site, x, *chain.fold(weights, bias))
+
+    def _in_chain(self, site: Site, chain: Chain, arrays: Sequence[Any]) -> Array:
+        """The tensors inside a chain do not exist on the GPU.
+
+        They show their float32 values, while the real one travels along the chain in `state`.
+        """
+        node, image, key = site.node, self._image, ("gpu", chain.first)
+        real: Array = self._load(image, arrays) if node.index == chain.first else self.state.pop(key)
+        if node.op in LAYERS:
+            real = self._layer(site, chain, real.reshape(arrays[image].shape), arrays)
+        if node.index == chain.last:
+            return real
+        shown = [self._load(position, arrays, rounded=False) for position in range(len(arrays))]
+        if node.op in ("PAD", "PADV2", "CONCATENATION"):
+            real = site.reference(*shown[:image], real.reshape(shown[image].shape), *shown[image + 1 :])
+        self.state[key] = real
+        return site.reference(*shown)
+
+    def _load(self, position: int, arrays: Sequence[Any], *, rounded: bool = True) -> Any:
+        stored = arrays[position]
         if stored is None or (spec := self.inputs[position]) is None or not is_real(spec):
             return stored
         operand, role = self.op.node.input(position), self.op.role
         if operand.index in role.fake_quantized and operand.is_8_bit:
             return self._quantizer(operand).decode(stored)
         values = real_values(spec, stored)
-        in_kernel = operand.index in role.wide_inputs or (operand.constant and role.inside_kernel)
-        if in_kernel or not rounded:
+        if not rounded or operand.index in role.wide_inputs or (operand.constant and role.inside_kernel):
             return values
         return self.op.math.round(values, "constant" if operand.constant else "input")
 
     def _store(self, operand: Operand, spec: Spec, values: Array) -> Array:
         values = values.reshape(spec.shape.static)
-        if not is_real(spec) or spec.dtype in (FLOAT32, FLOAT16) or spec.quant is None:
+        if operand.is_float or not (spec.quant and is_real(spec)):
             return values.astype(spec.dtype, copy=False)
-        if operand.index in self.op.role.fake_quantized:
+        if operand.index in self.op.role.fake_quantized and operand.is_8_bit:
             return self._quantizer(operand).encode(values)
-        return quantize(values, spec.quant, spec.dtype)  # the CPU does this, on the way out
+        # The CPU does this on the way out, with halves to even.
+        return saturate(np.rint(values / np.float32(spec.quant.scale)) + spec.quant.zero_point, spec.dtype)
 
     def _quantizer(self, operand: Operand) -> FakeQuantizer:
         assert operand.spec.quant
-        return FakeQuantizer(self.op.math, operand.spec.quant, operand.dtype, self.op.delegate.name == "gpu")
-
-    def _layer(self, site: Site, arrays: Sequence[Array | None]) -> Array:
-        """A layer, or a node that is folded into one.
-
-        The tensors inside a folded chain do not exist on the GPU. They show their float32 values, while the real
-        one travels along the chain in `state`.
-        """
-        node, host = site.node, site.role.host
-        image = 2 if node.op == "TRANSPOSE_CONV" else 1 if node.input(0).constant else 0
-        before, after = folded_into(host) if host else ([], [])
-        chain = [op.origin.index for op in (*before, host, *after)] if host else [node.index]
-        key = "gpu", chain[0]
-        travelling: Array = self._load(image, arrays[image]) if node.index == chain[0] else self.state[key]
-        if node.op in LAYERS:
-            x = travelling.reshape(np.shape(arrays[image]))  # type: ignore[arg-type]
-            travelling = LAYERS[node.op](site, x, *self._parameters(site, arrays, before, after))
-        unrounded = [self._load(position, x, rounded=False) for position, x in enumerate(arrays)] if host else []
-        if node.index == chain[-1]:
-            return travelling
-        if node.op not in (*LAYERS, "ADD", "ADD_N", "MUL"):  # padding
-            travelling = site.reference(
-                *unrounded[:image], travelling.reshape(unrounded[image].shape), *unrounded[image + 1 :]
-            )
-        self.state[key] = travelling
-        return site.reference(*unrounded)
-
-    def _parameters(
-        self, site: Site, arrays: Sequence[Array | None], before: list[Operation], after: list[Operation]
-    ) -> tuple[Array, Array]:
-        """The weights and the bias, in float32, with the folded constants in them."""
-        node = site.node
-        weights = self._load(1, arrays[1], rounded=node.input(1).runtime)
-        if node.op == "BATCH_MATMUL" and not node.options["adj_y"]:
-            weights = weights.swapaxes(-1, -2)
-        last = 3 if node.op == "TRANSPOSE_CONV" else 2
-        bias = self._load(last, arrays[last], rounded=False) if len(arrays) > last else None
-        bias = np.zeros(site.shape[-1], np.float32) if bias is None else bias.ravel()
-        return _folded(weights, bias, node, before, after)
-
-
-def _folded(
-    weights: Array, bias: Array, node: NodeView, before: list[Operation], after: list[Operation]
-) -> tuple[Array, Array]:
-    per_output = (-1,) if node.op == "DEPTHWISE_CONV_2D" else (-1, *[1] * (weights.ndim - 1))
-    for operation in after:
-        c = _constant_of(operation)
-        weights, bias = (weights * c.reshape(per_output), bias * c) if operation.kind == "mul" else (weights, bias + c)
-    for operation in reversed(before):
-        if operation.kind == "add":
-            bias = bias + (weights * _constant_of(operation)).reshape(len(weights), -1).sum(1)
-        elif operation.kind == "mul":
-            weights = weights * _for_each_input(_constant_of(operation), weights, node)
-    return weights, bias
-
-
-def _for_each_input(c: Array, weights: Array, node: NodeView) -> Array:
-    if c.size in (1, weights.shape[-1]):
-        return c
-    if node.op == "DEPTHWISE_CONV_2D":
-        return np.repeat(c, weights.shape[-1] // c.size)
-    groups = c.reshape(-1, 1, 1, weights.shape[-1])
-    return np.repeat(groups, len(weights) // len(groups), 0)
-
-
-def _constant_of(operation: Operation) -> Array:
-    if operation.constant is None:  # x + x
-        return np.full(1, 2, np.float32)
-    return real_values(operation.constant.spec, operation.constant.spec.value).ravel()
+        return FakeQuantizer(self.op.math, operand.spec.quant, operand.dtype, self.op.delegate is CLASSIC)

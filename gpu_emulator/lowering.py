@@ -42,7 +42,7 @@ _KINDS = {
 _WITH_WEIGHTS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 2}
 _TAKE_CONSTANTS = (*d.TWO_OPERANDS, "CONCATENATION", "DENSIFY", "DEQUANTIZE", "BATCH_MATMUL", "LSTM")
 _ALL_COMPUTED = ("MaxUnpooling2D", "Resampler", "DYNAMIC_UPDATE_SLICE", "STABLEHLO_CLAMP", "STABLEHLO_REMAINDER")
-_HONOUR_ACTIVATION = ("ADD", "SUB", "MUL", "DIV", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+HONOUR_ACTIVATION = (*d.POOLS, *d.ops("ADD SUB MUL DIV CONCATENATION CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED"))
 
 
 def kind_of(op: str) -> str:
@@ -50,7 +50,7 @@ def kind_of(op: str) -> str:
 
 
 def applies_activation(node: NodeView) -> bool:
-    return node.activation != "NONE" and node.op in (*_HONOUR_ACTIVATION, *d.POOLS)
+    return node.activation != "NONE" and node.op in HONOUR_ACTIVATION
 
 
 def value_inputs(node: NodeView, delegate: Delegate) -> list[Operand]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from reflite.gpu_emulator.backend_limits import WITHOUT_SELECTOR, WITHOUT_SHADER
 from reflite.gpu_emulator.delegates import DELEGATES, Delegate, allowed_types
 from reflite.gpu_emulator.gate import SIZING_OPERANDS
-from reflite.gpu_emulator.hazards import GRAPH_HAZARDS, HAZARDS
+from reflite.gpu_emulator.graph_hazards import GRAPH_HAZARDS
+from reflite.gpu_emulator.hazards import HAZARDS, Known
 from reflite.gpu_emulator.rules import Rule, Stage, all_rules
 from reflite.kernels.dtypes import type_name
 
@@ -19,8 +20,8 @@ This page is generated from the rules themselves: `python -m reflite.gpu_emulato
 def rules_markdown() -> str:
     refusing = (rule for rule in all_rules() if rule.stage is not Stage.BUILD)
     building = (rule for rule in all_rules() if rule.stage is Stage.BUILD)
-    hazards = [(h.code, _names(h.ops), _who(h.only), h.says, h.evidence) for h in HAZARDS]
-    hazards += [(code, "any", "both", says, evidence) for code, (says, evidence) in GRAPH_HAZARDS.items()]
+    hazards = [(f"`{h.code}`", _names(h.ops), h.says, *_evidence(h.known)) for h in HAZARDS]
+    hazards += [(f"`{code}`", "any", says, *_evidence(known)) for code, (says, known) in GRAPH_HAZARDS.items()]
     sections = [
         _INTRODUCTION,
         "## Operands that must be constant\n\nIf one of these is computed at run time, no node is delegated.",
@@ -34,8 +35,8 @@ def rules_markdown() -> str:
         _table(
             ("Backend", "Has no kernel for"), [("OpenCL", _names(WITHOUT_SELECTOR)), ("OpenGL", _names(WITHOUT_SHADER))]
         ),
-        "## Warnings",
-        _table(("Code", "Ops", "Delegate", "What happens", "Evidence"), sorted(hazards)),
+        "## Warnings\n\nEach is measured on the delegate, read in its source, or only reported by its users.",
+        _table(("Code", "Ops", "What happens", *(f"`{name}`" for name in DELEGATES)), sorted(hazards)),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -72,8 +73,8 @@ def _names(ops: Iterable[str]) -> str:
     return ", ".join(sorted(ops))
 
 
-def _who(delegate: Delegate | None) -> str:
-    return f"`{delegate.name}`" if delegate else "both"
+def _evidence(known: Known) -> list[str]:
+    return [known.get(delegate, "") for delegate in DELEGATES.values()]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

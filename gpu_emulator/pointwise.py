@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from reflite.gpu_emulator.half import Arithmetic, toward_zero
-from reflite.gpu_emulator.site import Site, kernel
+from reflite.gpu_emulator.site import Kernel, Site, registrar
 from reflite.kernels.dtypes import Array
 
+KERNELS: dict[str, Kernel] = {}
+kernel = registrar(KERNELS)
 _RANGES = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
 _ERF_SCALE = 0.3275911
 _ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)

@@ -32,6 +32,8 @@ class Refusal(NamedTuple):
     operand: Operand | None = None
 
 
+MALFORMED = (LookupError, ValueError, ZeroDivisionError)
+"""What the operands of a node that could not be prepared may raise."""
 CRASH = ""
 """The message of a BUILD rule whose breach kills the process."""
 Check = Callable[[NodeView], Refusal | None]
@@ -88,11 +90,11 @@ def broken_rules(node: NodeView, delegate: Delegate, *, building: bool = False) 
         yield "has-parser", Refusal(message, f"{delegate.title} has no {node.op}")
         return
     # A rule may take for granted the CPU kernel's checks and the rules before it.
-    sound = node.graph.plan.stages[node.index] is not None
+    sound = not node.graph.plan.errors
     for rule in _rules_for(delegate, node.op, building):
         try:
             refusal = rule.check(node)
-        except (LookupError, ValueError, ZeroDivisionError):
+        except MALFORMED:
             if sound:
                 raise
             continue

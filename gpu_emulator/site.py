@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from reflite.gpu_emulator.delegates import CLASSIC, Delegate
+from reflite.gpu_emulator.folding import Chain
 from reflite.gpu_emulator.gpu_graph import Operation
 from reflite.gpu_emulator.half import Arithmetic
 from reflite.gpu_emulator.view import NodeView
@@ -16,8 +17,8 @@ class Role:
 
     operation: Operation | None = None
     """Its main operation in the delegate's graph."""
-    host: Operation | None = None
-    """The convolution that it is folded into or is itself, if any ADD or MUL is folded into that."""
+    chain: Chain | None = None
+    """The layer that it is folded into or is itself, with all that is folded into that."""
     inside_kernel: bool = False
     """A fused kernel computes it in float32, and hands its result on without storing it."""
     ends_kernel: bool = False
@@ -52,12 +53,16 @@ class Site:
 
 Kernel = Callable[..., Array]
 """Takes the site, and then the node's operands as floats that are already rounded."""
-KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(*ops: str) -> Callable[[Kernel], Kernel]:
-    def register(function: Kernel) -> Kernel:
-        KERNELS.update(dict.fromkeys(ops, function))
-        return function
+def registrar(table: dict[str, Kernel]) -> Callable[..., Callable[[Kernel], Kernel]]:
+    """A decorator that takes op names, and enters the function in this table."""
 
-    return register
+    def kernel(*ops: str) -> Callable[[Kernel], Kernel]:
+        def register(function: Kernel) -> Kernel:
+            table.update(dict.fromkeys(ops, function))
+            return function
+
+        return register
+
+    return kernel

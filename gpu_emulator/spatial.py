@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from reflite.gpu_emulator.site import Site, kernel
+from reflite.gpu_emulator.site import Kernel, Site, registrar
 from reflite.gpu_emulator.sums import SLICE, sliced
 from reflite.kernels.dtypes import Array
 from reflite.kernels.window import Window
 
-_LOWEST_MAXIMUM = -10000
+KERNELS: dict[str, Kernel] = {}
+kernel = registrar(KERNELS)
+LOWEST_MAXIMUM = -10000
 """Max pooling starts from this, so that lower values are lost."""
 
 
@@ -28,7 +30,7 @@ def total(site: Site, x: Array, axes: Array) -> Array:
     return site.narrow(_total(x, chosen, 1 / count if site.node.op == "MEAN" else 1))
 
 
-@kernel("REDUCE_PROD", "SOFTMAX", "STABLEHLO_COMPOSITE")
+@kernel("REDUCE_PROD", "SOFTMAX")
 def wide(site: Site, *operands: Array) -> Array:
     return site.narrow(site.reference(*operands))
 
@@ -49,7 +51,7 @@ def average_pool(site: Site, x: Array) -> Array:
 
 @kernel("MAX_POOL_2D")
 def max_pool(site: Site, x: Array) -> Array:
-    return np.asarray(np.fmax(_window(site).reduce(np.fmax, x, _LOWEST_MAXIMUM), np.float32(_LOWEST_MAXIMUM)))
+    return np.asarray(np.fmax(_window(site).reduce(np.fmax, x, LOWEST_MAXIMUM), np.float32(LOWEST_MAXIMUM)))
 
 
 @kernel("CUMSUM")

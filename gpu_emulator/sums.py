@@ -61,7 +61,7 @@ def _quick_sum(math: Arithmetic, pairs: Iterable[tuple[Array, Array]], shape: tu
             round_in_place(term, scratch)
             total += term
             round_sum_in_place(total, scratch)
-    return total
+    return np.asarray(total)
 
 
 def running_sum(math: Arithmetic, pairs: Iterable[tuple[Array, Array]], start: Array | None = None) -> Array:

@@ -1,6 +1,7 @@
 """The rewrites that a delegate applies to its graph. They move float16 rounding, can lose outputs, and can fail."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 import numpy as np
 
@@ -173,7 +174,8 @@ def _is_dense(operation: Operation) -> bool:
 def _reads_no_padding(operation: Operation) -> bool:
     if operation.kind != CONV or not _is_ungrouped(operation):
         return False
-    if any(any(map(any, previous.padding)) for previous in operation.before if previous.padding):
+    pads = takewhile(lambda previous: previous.kind == "pad", operation.before)
+    if any(any(side) for pad in pads for side in pad.padding or ()):
         return False
     node = operation.origin
     if node.options.get("padding") != "SAME":

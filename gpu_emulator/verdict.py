@@ -131,6 +131,8 @@ class Verdict:
     stranding: Stranding | None = None
     lost_outputs: tuple[int, ...] = ()
     """Tensors that the delegate owes to the rest of the model and never writes."""
+    other_subgraphs: int = 0
+    """The delegate is applied to these too, but the verdict does not cover them."""
     log: tuple[str, ...] = ()
     """What the device would print, a line each."""
 

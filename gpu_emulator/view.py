@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from reflite.gpu_emulator.gate import folded_tensors, is_constant
-from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT8, OPAQUE, STRING, UINT8, DType, type_name
+from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT8, OPAQUE, STRING, UINT8, Array, DType, type_name
+from reflite.kernels.quantization import dequantize
 from reflite.kernels.shape import shape_text
 from reflite.kernels.spec import Spec
 from reflite.model.graph import ABSENT, Node, Options
@@ -93,6 +94,17 @@ class Operand:
 MISSING = Operand(ABSENT, "", (), Spec(FLOAT32))
 
 
+def is_real(spec: Spec) -> bool:
+    """Whether the GPU holds it as floats."""
+    return spec.dtype in (FLOAT32, FLOAT16) or (spec.quant is not None and spec.dtype.name.startswith(("int", "uint")))
+
+
+def real_values(spec: Spec, stored: Array) -> Array:
+    if spec.quant and stored.dtype not in (FLOAT32, FLOAT16):
+        return dequantize(stored, spec.quant)
+    return stored.astype(np.float32, copy=False)
+
+
 def as_bhwc(shape: Sequence[int], fill: int = 1) -> Dims:
     """The first axis is always the batch, and the others are counted from the channels backwards."""
     first, *rest = shape or (fill,)
@@ -155,7 +167,9 @@ class GraphView:
         for index, (tensor, spec) in enumerate(zip(graph.tensors, plan.specs, strict=True)):
             shape = spec.shape.static if spec.is_static else tensor.shape
             name = names.get(index, tensor.name)
-            self.tensors.append(Operand(index, name, shape, spec, is_constant(plan, index), index in folded))
+            if (constant := is_constant(plan, index)) and not spec.has_value:
+                spec = replace(spec, source=np.zeros(shape, spec.dtype))
+            self.tensors.append(Operand(index, name, shape, spec, constant, index in folded))
         self.nodes: list[NodeView] = []
         seen_as = {ABSENT: MISSING}
         for index, node in enumerate(graph.nodes):

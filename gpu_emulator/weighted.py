@@ -8,7 +8,7 @@ import numpy as np
 
 from reflite.gpu_emulator import winograd
 from reflite.gpu_emulator.site import Site
-from reflite.gpu_emulator.sums import dealt, matmul, matmul_by_slices, running_sum, sliced, slices
+from reflite.gpu_emulator.sums import SLICE, dealt, matmul, matmul_by_slices, running_sum, sliced, slices
 from reflite.kernels.dtypes import Array
 from reflite.kernels.window import Window
 
@@ -53,11 +53,12 @@ def convolution(site: Site, x: Array, weights: Array, bias: Array) -> Array:
     constant = site.node.input(1).constant
     if constant and weights.shape[3] == 1 and groups == len(weights):
         return depthwise(site, x, weights.transpose(3, 1, 2, 0), bias)
-    if constant and groups == 1 and window.strides == window.dilations == (1, 1):
+    if groups == 1 and window.strides == window.dilations == (1, 1):
         if window.size == (1, 1):
             return dense(site, x, weights[:, 0, 0], bias)
         tiles = winograd.tiles_in(*site.shape[1:3]) * (1 if site.is_classic else len(x))
-        if window.size == (3, 3) and site.math.is_half and winograd.is_worthwhile(tiles, x.shape[3], len(weights)):
+        worthwhile = constant and site.math.is_half and winograd.is_worthwhile(tiles, x.shape[3], len(weights))
+        if window.size == (3, 3) and worthwhile:
             padded = np.pad(x, [(0, 0), *window.margins(x.shape[1:3]), (0, 0)])
             spread = site.math.round(winograd.transformed_weights(weights), "constant")
             return site.math.round(winograd.convolve(site.math, padded, spread, site.math.round(bias, "constant")))
@@ -106,7 +107,9 @@ def dense(site: Site, x: Array, weights: Array, bias: Array) -> Array:
     m, rows = site.math, x.reshape(-1, weights.shape[1])
     packed = site.role.operation is not None and site.role.operation.kind == "fully_connected_int8"
     few = len(rows) == 1 if site.is_classic else len(rows) <= _MOST_DENSE_ROWS
-    matrix = (_unpacked(site) if packed and m.is_half else m.round(weights, "constant")).T
+    if computed := site.node.input(1).runtime:
+        few = few and not site.is_classic and not any(dim % SLICE for dim in weights.shape)
+    matrix = (_unpacked(site) if packed and few and m.is_half else m.round(weights, "constant")).T
     if not (few and m.is_half and rows.size):
         return _biased(site, matmul(m, rows[None], matrix[None])[0], bias)
 
@@ -116,7 +119,12 @@ def dense(site: Site, x: Array, weights: Array, bias: Array) -> Array:
     if site.is_classic:
         parts = matmul_by_slices(m, *dealt(rows, matrix, _CLASSIC_ACCUMULATORS), wide=m.precision == "mixed")
         return _biased(site, reduce(add, parts), bias)
-    parts = matmul(m, *dealt(rows, matrix, accumulators(*matrix.shape, packed)))
+    ways = accumulators(len(matrix), len(weights), packed)
+    if computed:  # this kernel uses dot(), which sums from the last channel to the first
+        backwards = np.arange(len(matrix)) ^ (SLICE - 1)
+        parts = matmul_by_slices(m, *dealt(rows[:, backwards], matrix[backwards], ways), wide=m.precision == "mixed")
+    else:
+        parts = matmul(m, *dealt(rows, matrix, ways))
     while len(parts) > 1:
         parts = add(*np.split(parts, 2))
     return _biased(site, parts[0], bias)
@@ -156,6 +164,8 @@ def batch_matmul(site: Site, a: Array, b: Array, bias: Array) -> Array:
     if site.node.input(1).constant and b.ndim == 2:
         return dense(site, a, b, bias)
     left, right = (np.broadcast_to(x, (*site.shape[:-2], *x.shape[-2:])).reshape(-1, *x.shape[-2:]) for x in (a, b))
+    if site.node.options["adj_y"] and site.node.input(1).runtime and left.shape[1] <= _MOST_DENSE_ROWS:
+        return np.stack([dense(site, *pair, bias) for pair in zip(left, right, strict=True)])
     return _biased(site, matmul(site.math, left, site.math.round(right, "constant").transpose(0, 2, 1)), bias)
 
 

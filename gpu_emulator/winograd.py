@@ -10,7 +10,8 @@ from reflite.gpu_emulator.sums import matmul, running_sum, slices
 from reflite.kernels.dtypes import Array
 
 _TILE, _STEP = 6, 4
-_POINTS = (0.0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5))
+_HALF_ROOT = np.float32(0.5**0.5)
+_POINTS = np.array([0, _HALF_ROOT, -_HALF_ROOT, 1 / _HALF_ROOT, -1 / _HALF_ROOT], np.float32)
 _FEWEST_SLICES, _FEWEST_TILES = 16, 32
 
 
@@ -25,7 +26,7 @@ def tiles_in(height: int, width: int) -> int:
 @cache
 def _powers(count: int) -> Array:
     """Row k holds the k-th powers of the points. The last point is infinity, which only the top power sees."""
-    finite = np.vander(_POINTS, count, increasing=True).T
+    finite = np.vander(_POINTS.astype(np.float64), count, increasing=True).T
     return np.column_stack([finite, np.arange(count) == count - 1])
 
 

@@ -40,6 +40,7 @@ def gpu_json(survey: GpuSurvey) -> dict[str, Any]:
         "stranding": verdict.stranding and asdict(verdict.stranding),
         "lost_outputs": verdict.lost_outputs,
         "warnings": list(map(asdict, verdict.warnings)),
+        "other_subgraphs": verdict.other_subgraphs,
         "log": verdict.log,
         "float16": _float16_json(survey) if survey.blame or survey.not_run else None,
     }
@@ -84,6 +85,8 @@ def gpu_text(survey: GpuSurvey, every_node: bool = False) -> str:
         *_warnings(verdict, every_node),
         *_float16(survey, every_node),
     ]
+    if others := verdict.other_subgraphs:
+        parts.append(wrapped(f"note: this covers the main subgraph only, not the {counted(others, 'other')}."))
     return "\n\n".join(parts)
 
 
@@ -197,9 +200,7 @@ def _blame(blame: Blame, every_node: bool) -> Iterator[str]:
     worst = sorted(blame.nodes, key=lambda node: -node.own_error)[: _MOST_ROWS - 2]
     tightest = sorted(blame.nodes, key=lambda node: node.headroom)[:2]
     shown = blame.nodes if every_node else sorted({*worst, *tightest}, key=lambda node: node.index)
-    rows = [
-        (n.index, n.op, f"{n.own_error:.2g}", f"{n.peak:.5g}", _factor(n.headroom)) for n in shown
-    ]
+    rows = [(n.index, n.op, f"{n.own_error:.2g}", f"{n.peak:.5g}", _factor(n.headroom)) for n in shown]
     hidden = len(blame.nodes) - len(shown)
     legend = "Own error is what a node adds when it gets float32's inputs, as a share of its peak."
     legend += f" --all shows {counted(hidden, 'more node')}." if hidden else ""

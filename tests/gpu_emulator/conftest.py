@@ -1,0 +1,15 @@
+import pytest
+
+from reflite.backends.accelerator import Accelerator
+from reflite.errors import UsageError
+
+
+@pytest.fixture(scope="session")
+def accelerator():
+    try:
+        real = Accelerator()
+        real.start()
+    except UsageError as error:
+        pytest.skip(str(error))
+    yield real
+    real.close()
