@@ -4,10 +4,13 @@ from typing import Annotated
 
 import typer
 
+from reflite.cli.debug import debug
 from reflite.cli.diff import diff
 from reflite.cli.explain import explain, fix
+from reflite.cli.fuzz import fuzz
 from reflite.cli.ops import ops
 from reflite.cli.gpu import gpu
+from reflite.cli.reduce import reduce
 from reflite.cli.run import run
 from reflite.cli.shapes import shapes
 
@@ -45,6 +48,9 @@ for command in (
     shapes,
     gpu,
     run,
+    debug,
+    reduce,
+    fuzz,
     ops,
 ):
     app.command()(command)
