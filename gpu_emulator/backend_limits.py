@@ -66,7 +66,7 @@ def _opengl(graph: GpuGraph) -> Iterator[Objection]:
             yield Objection(
                 "opengl-no-shader", f"No shader implementation for {op.kind}", reason, op.origin.index, "read"
             )
-        elif limit := _shader_limit(op):
+        elif op.inputs and (limit := _shader_limit(op)):
             message, what = limit
             yield Objection("opengl-shader-limit", message, f"its OpenGL shader cannot {what}", op.origin.index, "read")
 

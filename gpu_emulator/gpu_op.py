@@ -20,6 +20,7 @@ from reflite.kernels.checks import require_equal
 from reflite.kernels.contract import Op, Prepared, State, finish
 from reflite.kernels.dtypes import FLOAT32, Array
 from reflite.kernels.folding import as_arrays
+from reflite.kernels.fused import Activation
 from reflite.kernels.quantization import saturate
 from reflite.kernels.spec import Spec
 
@@ -40,6 +41,7 @@ class GpuOp(Op):
         return False
 
     def prepare(self, inputs: Sequence[Spec | None], offered: Mapping[str, Any]) -> Prepared:
+        Activation.named(self.node.activation)  # the CPU kernel is not shown it, and so cannot refuse a bad one
         outs, floats = [operand.spec.like(None) for operand in self.node.outputs], list(map(_as_float, inputs))
         if self.name in ("QUANTIZE", "DEQUANTIZE"):
             on_cpu = Prepared([spec for spec in floats if spec], lambda x: x)
@@ -88,7 +90,7 @@ class _Run:
         if site.node.op in _KERNELS and is_real(self.outputs[0]):
             return [_KERNELS[site.node.op](site, *operands)]
         if site.node.op == "DEQUANTIZE" and (x := site.node.input(0)).runtime and x.quantized and x.is_8_bit:
-            return [self._quantizer(x).rounded(operands[0])]
+            return [site.math.round(self._quantizer(x).rounded(operands[0]))]
         result = self.on_cpu.run(*operands)
         if isinstance(result, GeneratorType):  # a composite is one float32 kernel
             return [site.narrow(x) if x.dtype == FLOAT32 else x for x in finish(result)]

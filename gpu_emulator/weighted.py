@@ -104,6 +104,8 @@ def transposed(site: Site, x: Array, weights: Array, bias: Array) -> Array:
 
 def dense(site: Site, x: Array, weights: Array, bias: Array) -> Array:
     """For a few rows, several threads share each sum, and their partial sums are merged at the end."""
+    if not weights.size:
+        return _biased(site, np.zeros(site.shape, np.float32), bias)
     m, rows = site.math, x.reshape(-1, weights.shape[1])
     packed = site.role.operation is not None and site.role.operation.kind == "fully_connected_int8"
     few = len(rows) == 1 if site.is_classic else len(rows) <= _MOST_DENSE_ROWS

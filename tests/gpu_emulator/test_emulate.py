@@ -99,3 +99,8 @@ def test_keeping_every_node_gives_float32(name):
 def test_what_cannot_be_emulated(options, words):
     with pytest.raises(UsageError, match=words):
         emulated_program(built(lambda b: b.op("FLOOR", b.x())), **options)
+
+
+def test_a_layer_without_inputs_gives_its_bias():
+    model = built(lambda b: b.op("FULLY_CONNECTED", b.x(1, 0), np.zeros((2, 0), np.float32), [1.0, 2.0]))
+    assert run(model, [np.zeros((1, 0), np.float32)], delegate="gpu").tolist() == [[1, 2]]
