@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reflite.backends.local import run as run
+    from reflite.debug.debugger import Debugger as Debugger
+    from reflite.debug.reducer import reduce as reduce
     from reflite.diagnose.differ import diff as diff
     from reflite.diagnose.explanation import explain as explain
     from reflite.diagnose.finding import Finding as Finding
     from reflite.diagnose.inventory import ops as ops
     from reflite.diagnose.shape_table import shapes as shapes
     from reflite.errors import RefliteError as RefliteError
+    from reflite.gpu_emulator.survey import gpu as gpu
     from reflite.kernels.contract import Prepared as Prepared
     from reflite.kernels.contract import op as op
     from reflite.kernels.spec import Quantization as Quantization
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
+    "Debugger": "debug.debugger",
     "Finding": "diagnose.finding",
     "Interpreter": "runtime.interpreter",
     "Model": "model.graph",
@@ -42,10 +46,12 @@ _HOMES = {
     "diff": "diagnose.differ",
     "explain": "diagnose.explanation",
     "fix": "repair.fixing",
+    "gpu": "gpu_emulator.survey",
     "limited": "limits",
     "load": "model.read",
     "op": "kernels.contract",
     "ops": "diagnose.inventory",
+    "reduce": "debug.reducer",
     "run": "backends.local",
     "save": "model.write",
     "shapes": "diagnose.shape_table",

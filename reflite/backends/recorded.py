@@ -51,6 +51,14 @@ class SecondModel:
         self.name = path.name
         self._model = load(path)
 
+    def is_stored_like(self, model: Model) -> bool:
+        """With the same types and scales, nothing but a fault makes the two differ."""
+
+        def forms(graph: Subgraph) -> list[object]:
+            return [(t.dtype, t.quant if i in graph.producers else None) for i, t in enumerate(graph.tensors)]
+
+        return forms(model.main) == forms(self._model.main)
+
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
         ours, theirs = model.main, self._model.main
         if (len(ours.inputs), len(ours.outputs)) != (len(theirs.inputs), len(theirs.outputs)):

@@ -1,6 +1,6 @@
 """The machine that a model is meant for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,13 +54,17 @@ class Target:
         }
         return [word for name, value in values.items() if value for word in (f"--{name}", value)]
 
-    def program(self, model: Model, shapes: Sequence[Sequence[int]] | None = None) -> Program:
+    def program(
+        self, model: Model, shapes: Sequence[Sequence[int]] | None = None, keep_float32: Collection[int] = ()
+    ) -> Program:
         """The model on this machine's kernels: an old release's bugs replayed, and the GPU's nodes emulated."""
         program = Program(model)
         if self.delegate:
             from reflite.gpu_emulator.emulate import emulated_program
 
-            program = emulated_program(model, precision=self.precision or "fp32", shapes=shapes, **self.gpu_options)
+            program = emulated_program(
+                model, precision=self.precision or "fp32", shapes=shapes, keep_float32=keep_float32, **self.gpu_options
+            )
         if self.release:
             replayed = replayed_kernels(list(bugs_in(self.release)), Program(model).all_plans(shapes))
             program = Program(program.model, program.ops, replayed | program.overrides)

@@ -49,6 +49,9 @@ Against = Annotated[
         metavar="WHAT", help="reference, builtin, xnnpack, litert-gpu, a release such as 2.11.0, an .npz or a model."
     ),
 ]
+Base = Annotated[str | None, typer.Option(metavar="WHAT", help="The first side of a diff. Default: reflite itself.")]
+Tolerance = Annotated[float | None, typer.Option(min=0, help="For floats, as a share of a tensor's peak.")]
+Steps = Annotated[float | None, typer.Option(min=0, help="The tolerance for integers.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long one official run may take.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Limits = Annotated[

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from reflite.diagnose.measure import Gap
+from reflite.notebook import html_table
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,3 +57,8 @@ class Comparison:
         first = self.first_divergence
         verdict = f"first diverges at node {first.node} ({first.op})" if first else "agrees"
         return f"<Comparison of {self.base} with {self.against}: {verdict}>"
+
+    def _repr_html_(self) -> str:
+        ranked = sorted(self.nodes, key=lambda row: not row.diverges)
+        rows = ((n.index, n.op, n.name, n.own or "", n.total or "", "diverges" * n.diverges) for n in ranked)
+        return html_table(self, ("node", "op", "tensor", "own error", "total error", ""), rows, len(ranked))

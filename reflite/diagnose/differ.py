@@ -12,6 +12,8 @@ from reflite.backends.recorded import Dump, SecondModel
 from reflite.backends.target import Target
 from reflite.diagnose import lockstep
 from reflite.diagnose.comparison import Comparison, Divergence, NodeDiff
+from reflite.diagnose.divergence import with_values
+from reflite.diagnose.divergences import divergences_at
 from reflite.diagnose.localize import first_bad_node, run_node, run_prefix
 from reflite.diagnose.lockstep import Tensors
 from reflite.diagnose.measure import Gap
@@ -22,6 +24,8 @@ from reflite.model.graph import Model
 from reflite.model.read import ModelSource, load
 from reflite.runtime.failure import NodeError
 from reflite.runtime.inputs import Given, GivenShapes, feed_for
+from reflite.runtime.program import Program
+from reflite.runtime.site import Site
 
 
 def diff(
@@ -55,9 +59,8 @@ def diff(
         raise UsageError(f"{ours.name} cannot run single nodes, so it cannot be the base. Give it as --against.")
     if isinstance(theirs, Dump) and feed.is_random:
         raise UsageError(f"{theirs.name} was recorded for particular inputs. Give every one of them with --input.")
-    differ = _Differ(
-        model, feed.arrays(seed), ours, theirs, Tolerance.between(ours, theirs, tolerance, steps), progress
-    )
+    alike = Local() if isinstance(theirs, SecondModel) and theirs.is_stored_like(model) else theirs
+    differ = _Differ(model, feed.arrays(seed), ours, theirs, Tolerance.between(ours, alike, tolerance, steps), progress)
     rows, first = differ.compare()
     return Comparison(ours.name, theirs.name, rows, first, feed.is_random, tuple(differ.notes))
 
@@ -82,6 +85,8 @@ class _Differ:
         # A node that differs comes before a failure at the same node or later, which it may have caused.
         found = sorted([*diverged, *self.stops], key=lambda divergence: divergence.node or 0)
         first = found[0] if found else self._hidden(theirs)
+        if first and first.node is not None:
+            self._cite(first.node, theirs)
         self.notes += [f"Also, at node {later.node} ({later.op}): {later.message}" for later in found[1:]]
         if not rows and first is None and self.model.main.nodes:
             raise UsageError(f"{self.other.name} shows no tensor of this model, so nothing could be compared.")
@@ -195,6 +200,14 @@ class _Differ:
             )
         elif len(groups) > 1:
             self.notes.append(f"On node {row.index} alone, the camps are: {'; '.join(map(' and '.join, groups))}.")
+
+    def _cite(self, index: int, theirs: Tensors) -> None:
+        """Name the known divergences of either side that strike the node."""
+        if sides := {side.kernels for side in (self.base, self.other) if isinstance(side, Official)}:
+            plan = Program(self.model).plan([value.shape for value in self.inputs])
+            values = {**dict(zip(self.model.main.inputs, self.inputs, strict=True)), **theirs}
+            known = (k for k in divergences_at(Site(with_values(plan, values), index)) if sides & set(k.kernels))
+            self.notes += [f"Node {index} meets the known divergence {k.code}. {k.says}" for k in known]
 
     def _advance(self, done: int) -> None:
         if self.progress:

@@ -17,6 +17,7 @@ from reflite.diagnose.log import Log, parse_log, read_log
 from reflite.diagnose.log_alone import from_log_alone
 from reflite.errors import UsageError
 from reflite.model.read import ModelSource, load
+from reflite.notebook import html_table
 from reflite.runtime.inputs import Given, GivenShapes, feed_for
 
 LogSource = str | os.PathLike[str] | None
@@ -44,6 +45,10 @@ class Explanation:
 
     def __repr__(self) -> str:
         return f"<Explanation: {self.faults[0]!r}>" if self.faults else "<Explanation: no fault found>"
+
+    def _repr_html_(self) -> str:
+        rows = ((f.severity, f.code, "" if f.node is None else f.node, f.message, f.remedy) for f in self.findings)
+        return html_table(self, ("severity", "code", "node", "cause", "remedy"), rows, len(self.findings))
 
 
 def explain(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from reflite.diagnose.log import Claim
+from reflite.notebook import html_table
 from reflite.repair.rewrite import Repair
 from reflite.runtime.site import Site
 
@@ -54,6 +55,14 @@ class Finding:
 
     def __repr__(self) -> str:
         return f"<Finding {self.severity}[{self.code}]: {self.title}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"cause": self.cause, "proof": self.proof, "remedy": self.remedy}
+        html = html_table(f"{self.severity}[{self.code}]: {self.title}", (), (row for row in facts.items() if row[1]))
+        if chain := self.chain:
+            rows = ((index, op, *cells) for index, op, cells in chain.rows)
+            html += html_table("From the culprit on", ("node", "op", *chain.headings), rows, len(chain.rows))
+        return html
 
 
 def located(sites: Sequence[Site]) -> dict[str, Any]:

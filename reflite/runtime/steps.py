@@ -11,6 +11,7 @@ from reflite.kernels.dtypes import INT8, STRING, Array
 from reflite.kernels.folding import as_arrays
 from reflite.kernels.spec import Spec
 from reflite.model.graph import Node
+from reflite.notebook import html_table
 from reflite.runtime.plan import Plan, Stage
 
 
@@ -103,3 +104,18 @@ class Step(NamedTuple):
         where = f" of subgraph {self.subgraph}" if self.subgraph else ""
         results = ", ".join(repr(Spec.of(value)) for value in self.outputs)
         return f"<Step node {self.number} ({self.node.op}){where} -> {results}>"
+
+    def _repr_html_(self) -> str:
+        tensors = self.frame.plan.graph.tensors
+        sides = (("input", self.node.inputs, self.inputs), ("output", self.node.outputs, self.outputs))
+        rows = [
+            (f"{side} {position}", tensor, tensors[tensor].name, repr(Spec.of(value)), _glimpse(value))
+            for side, numbers, values in sides
+            for position, (tensor, value) in enumerate(zip(numbers, values, strict=True))
+            if value is not None
+        ]
+        return html_table(repr(self), ("", "tensor", "name", "type", "values"), rows, len(rows))
+
+
+def _glimpse(value: Array) -> str:
+    return np.array2string(value.ravel(), precision=4, threshold=6, edgeitems=3)
