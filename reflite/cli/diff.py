@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reflite.cli import console, options
+from reflite.cli import console, options, pictures
 from reflite.errors import RefliteError, UsageError
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def diff(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A .tflite file, or a folder of them.")],
     against: options.Against = "reference",
-    base: Annotated[str | None, typer.Option(metavar="WHAT", help="The first side. Default: reflite itself.")] = None,
+    base: options.Base = None,
     inputs: options.Inputs = None,
     shape: options.Shapes = None,
     normalize: options.Normalize = None,
@@ -25,28 +25,37 @@ def diff(
     delegate: options.Delegate = None,
     backend: options.GpuBackend = None,
     precision: options.Precision = None,
-    tolerance: Annotated[float | None, typer.Option(min=0, help="For floats, as a share of a tensor's peak.")] = None,
-    steps: Annotated[float | None, typer.Option(min=0, help="The tolerance for integers.")] = None,
+    tolerance: options.Tolerance = None,
+    steps: options.Steps = None,
     timeout: options.Timeout = 300,
     every_node: Annotated[bool, typer.Option("--all", help="List every node.")] = False,
+    html: pictures.Html = None,
+    explorer: pictures.Explorer = None,
+    netron: pictures.Netron = None,
     as_json: options.Json = False,
     limit: options.Limits = None,
 ) -> None:
     """Compare node by node with the official runtime, or others."""
     from reflite.backends.choose import backend_named
+    from reflite.backends.local import Local
+    from reflite.backends.target import Target
     from reflite.diagnose import differ
     from reflite.model.read import load
     from reflite.report.diff import diff_json, diff_text
+    from reflite.report.sheets import diff_sheet
 
+    wanted = pictures.Pictures(html, explorer, netron)
+    wanted.check(model, against, base, *options.input_files(inputs))
     other = backend_named(against, timeout)
     first = None if base is None else backend_named(base, timeout)
 
     def compare(path: str, given: list[str] | None = inputs) -> "Comparison":
         loaded = load(path)
+        feed = options.feed_from(loaded, given, shape, normalize)
         with console.progress(f"Comparing {Path(path).name}") as advance:
-            return differ.diff(
+            result = differ.diff(
                 loaded,
-                options.feed_from(loaded, given, shape, normalize),
+                feed,
                 against=other,
                 base=first,
                 seed=seed,
@@ -58,6 +67,11 @@ def diff(
                 steps=steps,
                 progress=advance,
             )
+            if wanted:
+                emulated = [side.target for side in (first, other) if isinstance(side, Local) and side.target.delegate]
+                target = next(iter(emulated), Target.of(runtime, delegate, backend, precision))
+                wanted.write(pictures.with_gpu(diff_sheet(result, Path(path).name, loaded), feed, target, seed))
+        return result
 
     if Path(model).is_dir():
         _diff_folder(Path(model), lambda path: compare(str(path), inputs or _inputs_beside(path)), as_json)

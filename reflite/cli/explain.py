@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reflite.cli import console, options
+from reflite.cli import console, options, pictures
 from reflite.files import refuse_to_overwrite
 
 LogPath = Annotated[str | None, typer.Option("--log", metavar="FILE", help="The error log, or - for standard input.")]
@@ -23,6 +23,9 @@ def explain(
     delegate: options.Delegate = None,
     backend: options.GpuBackend = None,
     precision: options.Precision = None,
+    html: pictures.Html = None,
+    explorer: pictures.Explorer = None,
+    netron: pictures.Netron = None,
     as_json: options.Json = False,
     limit: options.Limits = None,
 ) -> None:
@@ -30,7 +33,10 @@ def explain(
     from reflite.diagnose import explanation
     from reflite.model.read import load
     from reflite.report.findings import explanation_json, explanation_text, fix_command
+    from reflite.report.sheets import explanation_sheet
 
+    wanted = pictures.Pictures(html, explorer, netron)
+    wanted.check(model, log, *options.input_files(inputs))
     loaded = None if model is None else load(model)
     result = explanation.explain(
         loaded,
@@ -46,6 +52,9 @@ def explain(
     command = fix_command(
         result, model, [word for flag, values in given.items() for v in values or () for word in (flag, v)]
     )
+    if wanted:
+        sheet, case = explanation_sheet(result, Path(model or log or "").name, command), result.case
+        wanted.write(pictures.with_gpu(sheet, case.feed, case.target, seed) if case else sheet)
     if as_json:
         console.say_json(explanation_json(result))
     else:
