@@ -27,11 +27,13 @@ from reflite.gpu_emulator.verdict import (
 from reflite.gpu_emulator.view import GraphView, NodeView
 from reflite.kernels.dtypes import FLOAT32
 from reflite.model.graph import Model
+from reflite.model.schema import BUILTINS
 from reflite.runtime.failure import NodeError
 from reflite.runtime.plan import Plan
 from reflite.runtime.program import InputShapes, Program
 
 _UNPACKING = BrokenRule("unpacks-float16", "", "it unpacks a float16 constant, which the GPU reads directly")
+_TOO_NEW_TO_LOAD = ("STABLEHLO_SHIFT_LEFT", "STABLEHLO_CBRT", "STABLEHLO_CASE")
 _NO_SPLIT = BrokenRule(
     "split-needs-opencl", "Operation is not supported.", "without OpenCL the delegate takes no split"
 )
@@ -127,6 +129,10 @@ def _refusal_as_a_whole(plan: Plan, delegate: Delegate, dynamic: DynamicTensor |
             reason = f"tensor {index} is a variable, and LiteRT's CompiledModel loads no model that has one"
             node = next(iter(graph.consumers.get(index, ())), None)
             return DelegateError("load", "Variable tensors not yet supported.", reason, node, index)
+    for index, each in enumerate(graph.nodes if delegate is LITERT else ()):
+        if each.op in _TOO_NEW_TO_LOAD:
+            message = f"Invalid operator code: builtin_code={BUILTINS.index(each.op)}, deprecated_builtin_code=127"
+            return DelegateError("load", message, f"LiteRT's CompiledModel loads no model with {each.op}", index)
     refused = next(filter(_stops_preparation, plan.errors), None)
     if refused and (dynamic is None or dynamic.node is None or refused.index <= dynamic.node):
         return _unprepared(refused)

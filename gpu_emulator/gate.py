@@ -91,7 +91,7 @@ class _Gate:
     def _causes(self, plan: Plan, folded: Set[int], node: Node) -> Iterator[tuple[int | None, str]]:
         tensors = plan.graph.tensors
         output = tensors[node.outputs[0]]
-        if node.op == "SLICE" and output.shape and output.open_shape.is_static:
+        if node.op == "SLICE" and output.shape and output.open_shape.is_static and not _is_unsized(output):
             return  # this one kernel trusts the shape in the file
         for position, role in SIZING_OPERANDS.get(node.op, {}).items():
             if node.op == "STRIDED_SLICE" and node.options.get("offset") and position < 3:

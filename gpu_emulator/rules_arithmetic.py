@@ -6,7 +6,7 @@ from reflite.gpu_emulator.lowering import kind_of
 from reflite.gpu_emulator.reading import unreadable, wrong_layout
 from reflite.gpu_emulator.rules import Refusal, Stage, rule
 from reflite.gpu_emulator.rules_general import bad_rank_message, wrong_count
-from reflite.gpu_emulator.view import NodeView
+from reflite.gpu_emulator.view import NodeView, Operand
 from reflite.kernels.dtypes import BFLOAT16, BOOL, FLOAT32, INT4, INT16, INT32
 
 _ALL_REDUCTIONS = (*d.REDUCTIONS, *d.BOOL_REDUCTIONS)
@@ -112,6 +112,19 @@ def is_not_all_constant(node: NodeView) -> Refusal | None:
     return None if node.runtime_inputs else wrong_count(node, "const", 1)
 
 
+def _unfit_constant(c: Operand, kind: str, reason: str) -> Refusal | None:
+    if not (c.is_float or c.dtype in (BOOL, INT32) or (c.is_8_bit and c.quantized)):
+        dump = f"{{\n  type: {c.type_name}\n  data: {{...}}\n  dims: [{','.join(map(str, c.shape))}]\n}}"
+        return Refusal(f"{kind}: unsupported constant tensor type: {c.type_name} {dump}", reason, c)
+    return Refusal(f"{kind}: constant tensor with rank > 4", reason, c) if c.rank > 4 else None
+
+
+@rule(*d.PADS, says="a constant that it pads is float, bool, int32 or 8-bit quantized", only=LITERT)
+def padded_constant_fits(node: NodeView) -> Refusal | None:
+    x = node.input(0)
+    return _unfit_constant(x, "PAD", f"it pads the constant {x}; fold it") if x.constant else None
+
+
 @rule(*d.TWO_OPERANDS, says="two constants have one type and one rank, of 4 at most", only=LITERT)
 def constants_agree(node: NodeView) -> Refusal | None:
     if node.runtime_inputs:
@@ -119,10 +132,8 @@ def constants_agree(node: NodeView) -> Refusal | None:
     a, b, kind = node.input(0), node.input(1), kind_of(node.op)
     reason = f"both its inputs are constants, {a} and {b}; fold it"
     for c in (a, b):
-        if not (c.is_float or c.dtype in (BOOL, INT32) or (c.is_8_bit and c.quantized)):
-            return Refusal(f"{kind}: unsupported constant tensor type: {c.type_name}", reason, c)
-        if c.rank > 4:
-            return Refusal(f"{kind}: constant tensor with rank > 4", reason, c)
+        if refusal := _unfit_constant(c, kind, reason):
+            return refusal
     if a.dtype != b.dtype:
         return Refusal(f"{kind}: constant inputs have different types: {a.type_name} vs {b.type_name}", reason, a)
     if a.rank != b.rank:

@@ -163,6 +163,12 @@ CLASSIC_REFUSALS = [
     ),
 ]
 LITERT_REFUSALS = [
+    (
+        lambda b: b.op("PAD", np.zeros((1, 2, 2, 4), np.int16), [[0, 0], [1, 1], [0, 0], [0, 0]]),
+        0,
+        "padded-constant-fits",
+        "PAD: unsupported constant tensor type: INT16 {\n  type: INT16\n  data: {...}\n  dims: [1,2,2,4]\n}",
+    ),
     (lambda b: b.op("ABS", b.x(1, 1, 2, 2, 2)), 0, "rank-is-at-most-4", "Tensor dimensions must be less than 5. x0"),
     (lambda b: b.op("NEG", b.x(dtype=np.int64)), 0, "type-is-allowed", "Tensor type(INT64) is not supported. x0"),
     (lambda b: b.op("RELU_0_TO_1", b.x()), 0, "has-check", "Not supported op RELU_0_TO_1"),

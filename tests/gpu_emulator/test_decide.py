@@ -81,6 +81,7 @@ GATE = {
     ),
     "open batch": (lambda b: b.op("ABS", b.x(None, 4)), False),
     "open batch into slice": (lambda b: b.op("SLICE", b.op("ABS", b.x(None, 4, 4)), [0] * 3, [-1, 2, 2]), True),
+    "slice of strings": (lambda b: b.op("SLICE", b.x(4, dtype=object), [0], [2]), True),
     "data-dependent size": (lambda b: b.op("WHERE", cases.greater(b)), True),
 }
 

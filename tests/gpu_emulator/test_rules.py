@@ -70,3 +70,10 @@ def test_composites_are_known_by_name(name, outcome):
 def test_the_manual_is_current():
     manual = Path(__file__).parents[2] / "docs" / "gpu-rules.md"
     assert manual.read_text() == rules_markdown(), "run: python -m reflite.gpu_emulator.manual > docs/gpu-rules.md"
+
+
+def test_the_newest_ops_do_not_load(accelerator):
+    model = built(lambda b: b.op("STABLEHLO_SHIFT_LEFT", b.x(1, dtype=np.int32), np.int32([1])))
+    error = decide(model, delegate="litert-gpu").error
+    assert error.stage == "load"
+    assert error.message in accelerator.choice(model).log
