@@ -99,11 +99,13 @@ def trial(path: Path, fault: str, rng: np.random.Generator) -> tuple[str, bool, 
     inputs = feed_for(model, path.with_suffix(".npz") if path.with_suffix(".npz").exists() else None).arrays()
     if fault == "kernel" and (failure := Official().run(model, inputs).failure):
         return f"the official runtime refuses it as it is: {failure.message.splitlines()[0]}"
-    sound = Local().run(model, inputs, keep_all=True).tensors
+    run = Local().run(model, inputs, keep_all=True)
+    if run.failure:
+        return f"it does not run as it is: {run.failure.message.splitlines()[0]}"
     target = FaultyTarget() if fault == "kernel" else Target()
     for index in map(int, rng.permutation(len(model.main.nodes))):
         planted = plant(model, index, fault)
-        output = sound.get(model.main.nodes[index].outputs[0]) if planted else None
+        output = run.tensors.get(model.main.nodes[index].outputs[0]) if planted else None
         if planted and output is not None and is_visible(output, target.program(planted), inputs, index):
             break
     else:

@@ -73,6 +73,8 @@ class SecondModel:
             raise UsageError(f"{self.name} does not run, so there is nothing to compare with: {run.failure.message}")
         names = _computed_by_name(theirs)
         twins = {index: names[name] for name, index in _computed_by_name(ours).items() if name in names}
+        if self.is_stored_like(model) and ours.producers == theirs.producers:  # a copy needs no names
+            twins = {index: index for index in ours.producers} | twins
         twins |= _paired(model, self._model, "outputs")
         return Run({i: _as_real(run.tensors[twin], theirs, twin) for i, twin in twins.items() if twin in run.tensors})
 

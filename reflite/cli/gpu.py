@@ -1,10 +1,11 @@
 """`reflite gpu`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reflite.cli import console, options
+from reflite.cli import console, options, pictures
 
 
 def gpu(
@@ -26,6 +27,9 @@ def gpu(
     seed: options.Seed = 0,
     every_node: Annotated[bool, typer.Option("--all", help="List every node.")] = False,
     device_log: Annotated[bool, typer.Option("--device-log", help="Print only what the device would log.")] = False,
+    html: pictures.Html = None,
+    explorer: pictures.Explorer = None,
+    netron: pictures.Netron = None,
     as_json: options.Json = False,
     limit: options.Limits = None,
 ) -> None:
@@ -33,7 +37,10 @@ def gpu(
     from reflite.gpu_emulator import survey
     from reflite.model.read import load
     from reflite.report.gpu import gpu_json, gpu_text
+    from reflite.report.sheets import gpu_sheet
 
+    wanted = pictures.Pictures(html, explorer, netron)
+    wanted.check(model, *options.input_files(inputs))
     loaded = load(model)
     with console.progress("Emulating") as advance:
         result = survey.gpu(
@@ -48,6 +55,8 @@ def gpu(
             max_delegated_partitions=partitions,
             progress=advance,
         )
+    if wanted:
+        wanted.write(gpu_sheet(result, Path(model).name, loaded))
     if as_json:
         console.say_json(gpu_json(result))
     elif not device_log:

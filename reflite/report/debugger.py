@@ -10,7 +10,7 @@ from reflite.errors import RefliteError
 from reflite.kernels.dtypes import OPAQUE, Array, type_name
 from reflite.kernels.spec import Spec
 from reflite.model.graph import ABSENT
-from reflite.report.text import WIDTH, counted, table, wrapped
+from reflite.report.text import WIDTH, counted, shortened, table, wrapped
 from reflite.report.values import outputs_text, statistics, summary
 
 _BINS, _BAR_WIDTH, _NEIGHBOURS = 8, 40, 5
@@ -51,7 +51,9 @@ def listing(debugger: Debugger, centre: int | None = None) -> str:
         made = [(repr(plan.specs[t]), graph.tensors[t].name) for t in node.outputs[:1]]
         wiring += " ".join(map(str, node.outputs[:2])) + " ..." * (len(node.outputs) > 2)
         rows.append(("->" * (index == here), index, node.op, wiring, *(made[0] if made else ("", ""))))
-    return table(rows, elastic=5)
+    # Where ops have long names, the tensors' names and then their numbers make way.
+    forms = (table(rows, elastic=5), table(row[:5] for row in rows), table((*row[:3], row[4]) for row in rows))
+    return next((text for text in forms if max(map(len, text.split("\n"))) <= WIDTH), forms[-1])
 
 
 def stack_text(debugger: Debugger) -> str:
@@ -66,7 +68,11 @@ def stack_text(debugger: Debugger) -> str:
 def tensor_heading(debugger: Debugger, key: TensorKey) -> str:
     frame, index = debugger.locate(key)
     graph, quant = frame.plan.graph, frame.plan.specs[index].quant
-    facts = [f"tensor {index} {graph.tensors[index].name!r}", graph.origin(index), *([str(quant)] if quant else [])]
+    facts = [
+        f"tensor {index} '{shortened(graph.tensors[index].name, 64)}'",
+        graph.origin(index),
+        *([str(quant)] if quant else []),
+    ]
     return wrapped(", ".join(facts), hanging="  ")
 
 

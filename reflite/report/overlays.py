@@ -29,7 +29,9 @@ def model_explorer(sheet: Sheet, model: Model) -> dict[str, Any]:
                 results[key] = {"value": value, "bgColor": colour}
         if results:
             title = f"reflite {sheet.command}" + (f": {measure.title}" if measure else "")
-            document[graph.name or (f"subgraph_{number}" if number else "main")] = {"name": title, "results": results}
+            names = (graph.name, *(signature.key for signature in model.signatures if signature.subgraph == number))
+            identifier = next(filter(None, names), f"subgraph_{number}" if number else "main")
+            document.setdefault(identifier, {"name": title, "results": results})
     return document
 
 

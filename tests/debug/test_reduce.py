@@ -106,6 +106,16 @@ def test_a_small_change_against_the_original_file_or_a_dump(tmp_path):
         assert reflite.reduce(changed, image, against=tmp_path / against).nodes == (2,)
 
 
+def test_a_copy_without_names_is_matched_by_number(tmp_path):
+    def nameless(step):
+        model = chain([3], node("NEG"), node("ADD", step), node("NEG"))
+        tensors = tuple(replace(tensor, name="") for tensor in model.main.tensors)
+        return model.with_subgraph(0, replace(model.main, tensors=tensors))
+
+    reflite.save(nameless(1.0), tmp_path / "original.tflite")
+    assert reflite.reduce(nameless(2.0), against=tmp_path / "original.tflite").nodes == (1,)
+
+
 def test_a_sound_model_writes_nothing(tmp_path):
     assert reflite.reduce(sound(), against="reflite", output=tmp_path / "small.tflite").model is None
     assert not list(tmp_path.iterdir())
