@@ -1,51 +1,232 @@
-"""Where the current official kernels are wrong, and reflite does not follow them.
+"""Where the current official kernels are wrong, and reflite does not follow them."""
 
-Each entry is stated once: where it strikes, in which kernel sets, its words, and the smallest model that shows it.
-"""
+import math
+from collections.abc import Iterator
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+import numpy as np
 
-from reflite.kernels.dtypes import Array
-from reflite.kernels.shape import Shape, Undetermined
-from reflite.model.graph import Model
-from reflite.runtime.plan import Plan
+from reflite.diagnose import divergences_layers
+from reflite.diagnose.divergence import DIVERGENCES, KnownDivergence, divergence
+from reflite.kernels import dtypes as t
 from reflite.runtime.site import Site
 
-Affects = Callable[[Site], object]
-Reproducer = Callable[[], tuple[Model, list[Array]]]
-ALL = ("reference", "builtin", "xnnpack")
-
-
-@dataclass(frozen=True)
-class KnownDivergence:
-    code: str
-    ops: tuple[str, ...]
-    kernels: tuple[str, ...]
-    effect: Literal["wrong", "crash", "error"]
-    says: str
-    affects: Affects
-    reproducer: Reproducer
-
-    def strikes(self, site: Site) -> bool:
-        """False also where that depends on a shape or a value that is not known."""
-        try:
-            return site.op in self.ops and site.is_sound and bool(self.affects(site))
-        except Undetermined:
-            return False
-
-
-DIVERGENCES: dict[str, KnownDivergence] = {}
+__all__ = ["DIVERGENCES", "divergences_at", "divergences_layers"]
 
 
 def divergences_at(site: Site, kernels: str | None = None) -> Iterator[KnownDivergence]:
-    return (known for known in DIVERGENCES.values() if kernels in (None, *known.kernels) and known.strikes(site))
+    """Those that strike a node in one kernel set, or in any."""
+    known = (entry for entry in DIVERGENCES.values() if site.op in entry.ops and kernels in (None, *entry.kernels))
+    return (entry for entry in known if entry.strikes(site))
 
 
-def with_values(plan: Plan, values: Mapping[int, Array]) -> Plan:
-    """The plan with what a run has shown, for the entries that depend on values."""
-    specs = list(plan.specs)
-    for index, value in values.items():
-        specs[index] = replace(specs[index], dims=Shape(value.shape), source=value)
-    return replace(plan, specs=specs)
+@divergence(
+    "lrn-window",
+    "LOCAL_RESPONSE_NORMALIZATION",
+    "wrong",
+    "The window lacks its last channel: it ends before channel + radius.",
+    lambda b: b.one("LOCAL_RESPONSE_NORMALIZATION", b.ramp(1, 1, 1, 2), radius=1, bias=1, alpha=1),
+    kernels="reference",
+)
+def lrn_window(site: Site) -> bool:
+    return bool(site.option("radius") < site.input(0).shape.static[3] and site.option("alpha"))
+
+
+@divergence(
+    "plain-int16-not-equal",
+    "NOT_EQUAL",
+    "wrong",
+    "On int16 without quantization, the result is not the comparison.",
+    lambda b: b.one("NOT_EQUAL", b.fed(range(32), t.INT16), b.fed([0, 5] * 16, t.INT16), dtype=bool),
+)
+def plain_int16_not_equal(site: Site) -> bool:
+    return site.input(0).dtype == t.INT16 and site.input(0).quant is None
+
+
+@divergence(
+    "floor-div-overflow",
+    "FLOOR_DIV",
+    "wrong",
+    "The lowest integer over -1 wraps in some tensors, and saturates in others.",
+    lambda b: b.one("FLOOR_DIV", b.fed([-128], t.INT8), b.fed([-1], t.INT8)),
+)
+def floor_div_overflow(site: Site) -> bool:
+    a, b = site.inputs
+    return a.dtype.kind == "i" and bool(((a.value == np.iinfo(a.dtype).min) & (b.value == -1)).any())
+
+
+@divergence(
+    "floor-mod-overflow",
+    "FLOOR_MOD",
+    "crash",
+    "The lowest int32 or int64 modulo -1 traps, where the remainder is 0.",
+    lambda b: b.one("FLOOR_MOD", b.fed([-(2**31)]), b.fed([-1])),
+)
+def floor_mod_overflow(site: Site) -> bool:
+    return site.input(0).dtype.itemsize >= 4 and floor_div_overflow(site)
+
+
+@divergence(
+    "arg-extreme-nan",
+    "ARG_MAX ARG_MIN",
+    "wrong",
+    "Along a last axis of 4 or more, NaN hides other values. Along any other axis, it is passed over.",
+    lambda b: b.one("ARG_MIN", b.fed([math.nan, 2, 1, 3]), [0], output_type=t.INT32, dtype=t.INT32),
+)
+def arg_extreme_nan(site: Site) -> bool:
+    x, axis = site.inputs
+    if x.dtype != t.FLOAT32 or not np.isnan(x.value).any():
+        return False
+    length, *inner = x.shape.static[axis.value.item() :]
+    return length >= 4 and math.prod(inner) == 1
+
+
+@divergence(
+    "empty-quantized-product",
+    "REDUCE_PROD",
+    "wrong",
+    "A quantized product over an empty axis is never written.",
+    lambda b: b.one("REDUCE_PROD", b.fed(np.zeros((64, 0)), t.INT8, 0.5), [1]),
+)
+def empty_quantized_product(site: Site) -> bool:
+    return site.input(0).quant is not None and site.input(0).size == 0 and site.output.size != 0
+
+
+@divergence(
+    "hlo-extreme-nan",
+    "STABLEHLO_MAXIMUM STABLEHLO_MINIMUM",
+    "wrong",
+    "NaN in the second operand is passed over, where StableHLO has it spread.",
+    lambda b: b.one("STABLEHLO_MAXIMUM", b.fed([1.0]), b.fed([math.nan])),
+)
+def hlo_extreme_nan(site: Site) -> bool:
+    a, b = site.inputs
+    return a.dtype in t.FLOATS and bool((np.isnan(b.value) & ~np.isnan(a.value)).any())
+
+
+@divergence(
+    "scalar-transpose",
+    "TRANSPOSE",
+    "wrong",
+    "The transpose of a scalar is never written.",
+    lambda b: b.one("TRANSPOSE", b.fed(1.5), b.fed([])),
+)
+def scalar_transpose(site: Site) -> bool:
+    return site.input(0).rank == 0
+
+
+@divergence(
+    "rfft-width-1",
+    "RFFT2D",
+    "wrong",
+    "With a length of 1 on the last axis, the spectrum is wrong.",
+    lambda b: b.one("RFFT2D", b.ramp(1, 1), [2, 1]),
+)
+def rfft_width_1(site: Site) -> bool:
+    return site.input(1).ints()[1] == 1
+
+
+@divergence(
+    "backward-shrink",
+    "STRIDED_SLICE",
+    "wrong",
+    "If an axis is shrunk and its stride is negative, the output is never written.",
+    lambda b: b.one("STRIDED_SLICE", b.ramp(3), [1], [2], [-1], shrink_axis_mask=1),
+)
+def backward_shrink(site: Site) -> bool:
+    shrunk = site.option("shrink_axis_mask") & ~site.option("new_axis_mask") & ~site.option("ellipsis_mask")
+    return bool(shrunk) and any(shrunk >> i & 1 and step < 0 for i, step in enumerate(site.input(3).value))
+
+
+@divergence(
+    "slice-offset-end",
+    "STRIDED_SLICE",
+    "crash",
+    "With `offset`, it reads `end` before that is computed if the strides are constant, and past its last entry.",
+    lambda b: b.one("STRIDED_SLICE", b.ramp(2), [0], b.fed([1]), [1], offset=True),
+)
+def slice_offset_end(site: Site) -> bool:
+    x, _, end, strides = site.inputs
+    return site.option("offset") and ((strides.constant and not end.constant) or end.shape.static[0] < x.rank)
+
+
+@divergence(
+    "slice-stored-shape",
+    "SLICE",
+    "error",
+    "If the file gives its output no open dimension, any other shape is refused, so a resize of the model fails.",
+    lambda b: b.one("SLICE", b.ramp(4), [1], [-1], shape=[2]),
+    kernels="reference builtin",
+)
+def slice_stored_shape(site: Site) -> bool:
+    stored = site.graph.tensors[site.node.outputs[0]].open_shape
+    return bool(stored) and stored.is_static and not stored.admits(site.output.shape)
+
+
+@divergence(
+    "packed-row-offset",
+    "EMBEDDING_LOOKUP",
+    "wrong",
+    "A row of int4 or int2 that does not start on a whole byte is read from the start of that byte.",
+    lambda b: b.one("EMBEDDING_LOOKUP", b.fed([1]), b.steps([[1], [2]], t.INT4), dtype=t.FLOAT32),
+)
+def packed_row_offset(site: Site) -> bool:
+    ids, table = site.inputs
+    offset = math.prod(table.shape.static[1:]) % {t.INT4: 2, t.INT2: 4}.get(table.dtype, 1)
+    return bool(offset and (not ids.has_value or (ids.value * offset % (2 if table.dtype == t.INT4 else 4)).any()))
+
+
+@divergence(
+    "reverse-nothing",
+    "REVERSE_V2",
+    "crash",
+    "With no axes, or with an empty axis after the reversed ones, it goes out of bounds.",
+    lambda b: b.one("REVERSE_V2", b.ramp(2, 0), [0]),
+)
+def reverse_nothing(site: Site) -> bool:
+    shape, axes = site.input(0).shape.static, site.input(1)
+    if axes.size == 0 or 0 not in shape:
+        return axes.size == 0
+    last = max(axis % len(shape) for axis in axes.value.tolist())
+    return 0 not in shape[: last + 1]
+
+
+@divergence(
+    "reverse-empty-batch",
+    "REVERSE_SEQUENCE",
+    "crash",
+    "With an empty batch, it can read a length that is not there.",
+    lambda b: b.one("REVERSE_SEQUENCE", b.ramp(4, 0), b.fed([]), batch_dim=1),
+)
+def reverse_empty_batch(site: Site) -> bool:
+    return site.input(1).size == 0
+
+
+@divergence(
+    "dilate-empty",
+    "DILATE",
+    "crash",
+    "With an empty input and a dilation after its empty axis, it goes out of bounds.",
+    lambda b: b.one("DILATE", b.ramp(0, 2), [1, 2], 0.0),
+)
+def dilate_empty(site: Site) -> bool:
+    shape = site.input(0).shape.static
+    return 0 in shape and bool((site.input(1).value[shape.index(0) :] > 1).any())
+
+
+@divergence(
+    "implied-index-axis",
+    "STABLEHLO_GATHER STABLEHLO_SCATTER",
+    "crash",
+    "If index_vector_dim is the rank of the indices, which StableHLO allows, it goes out of bounds.",
+    lambda b: b.one(
+        "STABLEHLO_GATHER",
+        b.ramp(2),
+        b.fed([1]),
+        offset_dims=[1],
+        start_index_map=[0],
+        index_vector_dim=1,
+        slice_sizes=[1],
+    ),
+)
+def implied_index_axis(site: Site) -> bool:
+    return bool(site.option("index_vector_dim") == site.input(1).rank)

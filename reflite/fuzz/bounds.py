@@ -57,7 +57,7 @@ class Strictness:
         if got.dtype != expected.dtype:
             return f"type {type_name(got.dtype)} where reflite has {type_name(expected.dtype)}"
         with np.errstate(all="ignore"):
-            wrong = np.asarray(got != expected)
+            wrong = np.asarray(got.view(np.uint8) != expected if got.dtype == t.BOOL else got != expected)
             if expected.dtype.kind in "fc":
                 a, b = got.astype(complex), expected.astype(complex)
                 allowed = self._allowed(site, np.abs(b), operands)
@@ -73,7 +73,7 @@ class Strictness:
         )
 
     def _allowed(self, site: Site, sizes: Array, operands: Sequence[Array | None]) -> Array:
-        bound = BOUNDS.get(site.op, EXACT)
+        bound = BOUNDS.get(site.op, FUNCTION if site.op == "MUL" and site.output.dtype.kind == "c" else EXACT)
         if bound is RECURRENT and site.is_hybrid:
             bound = REQUANTIZED_STATE
         elif not self.exact:

@@ -20,7 +20,7 @@ from reflite.kernels.contract import OPS
 from reflite.kernels.dtypes import Array, DType, type_name
 from reflite.kernels.spec import Spec
 from reflite.model.build import Ref
-from reflite.model.graph import Model
+from reflite.model.graph import Model, Node
 from reflite.model.write import save
 from reflite.runtime.archives import save_arrays
 
@@ -161,7 +161,8 @@ def _readable(s: Sketch) -> list[Value]:
             tame = array.dtype in QUANTIZED and not quant.per_channel and 0.05 < reach < 200
             tame = tame and not (array.dtype == t.INT16 and quant.zero_point)
         else:
-            tame = array.dtype.kind not in "fiuc" or bool((np.abs(array.astype(complex)) <= 100).all())
+            with np.errstate(all="ignore"):
+                tame = array.dtype.kind not in "fiuc" or bool((np.abs(array.astype(complex)) <= 100).all())
         if tame:
             values.append(Value(Ref(index, Spec.of(array, quant)), array))
     return values
@@ -179,12 +180,18 @@ def _finished(s: Sketch) -> Model:
     return s.b.build(*outputs)
 
 
+def _trusts_stored_shapes(node: Node) -> bool:
+    has_workspace = node.op == "FULLY_CONNECTED" and len(node.outputs) > 1
+    return has_workspace or OPS[node.op].wants("stored_shapes") or bool(node.called_subgraphs)
+
+
 def _to_be_resized(example: Example) -> Example:
     """The file gives every dimension of its inputs and results as open, and stores it as 1, as converters do."""
     graph = example.model.main
-    if any(OPS[node.op].wants("stored_shapes") or node.called_subgraphs for node in graph.nodes):
+    if any(map(_trusts_stored_shapes, graph.nodes)):
         return example
-    opened = {*graph.inputs, *graph.producers}
+    by_channel = {index for index, tensor in enumerate(graph.tensors) if tensor.quant and tensor.quant.per_channel}
+    opened = {*graph.inputs, *graph.producers} - by_channel
     tensors = tuple(
         replace(tensor, shape=(1,) * len(tensor.shape), signature=(-1,) * len(tensor.shape))
         if index in opened and tensor.shape and tensor.dtype not in t.OPAQUE

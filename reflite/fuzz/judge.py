@@ -12,7 +12,8 @@ from reflite.backends.official import Official
 from reflite.backends.old_bugs import bugs_in
 from reflite.backends.protocol import Backend, Failure, Run
 from reflite.backends.recorded import Dump, SecondModel
-from reflite.diagnose.divergences import divergences_at, with_values
+from reflite.diagnose.divergence import with_values
+from reflite.diagnose.divergences import divergences_at
 from reflite.diagnose.localize import first_bad_node
 from reflite.diagnose.tolerance import Tolerance
 from reflite.errors import LimitError, UsageError
@@ -77,16 +78,17 @@ class Judge:
             return replace(fatal, status="skipped")  # it may also leave the process alive, with its memory spoiled
         backend = self._backend_for(model)
         run = backend.run(model, inputs)
+        if run.failure and run.failure.kind == "crash":
+            run = backend.run(model, inputs)  # in a new process, in case an earlier model had spoiled the old one
         if refusal:
             if run.failure and refusal.is_refusal:
                 return Outcome("skipped", "invalid", refusal.node.op, refusal.reason)
             return Outcome("differs", "refusal", refusal.node.op, f"reflite alone fails: {refusal.reason}.")
         if run.failure:
             return self._failed(backend, run.failure, model, inputs, sites)
-        if not all(_identical(run.tensors.get(index), frame.values[index]) for index in model.main.outputs):
-            if outcome := self._first_difference(program, inputs, run.tensors):
-                return outcome
-        return _unsound_inference(program, frame.values) or Outcome("agrees")
+        same = all(_identical(run.tensors.get(index), frame.values[index]) for index in model.main.outputs)
+        difference = None if same else self._first_difference(program, inputs, run.tensors)
+        return difference or _unsound_inference(program, frame.values) or Outcome("agrees")
 
     def compare_refusal(self, example: Example) -> Outcome:
         """For a model that may be invalid. The official runtime only prepares it, since a run is undefined."""

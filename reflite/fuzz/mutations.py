@@ -11,7 +11,7 @@ from reflite.kernels.dtypes import Array
 from reflite.model.graph import ABSENT, Buffer
 from reflite.model.storage import pack
 
-_NUMERIC = (t.FLOAT32, t.INT32, t.INT64, t.INT8, t.UINT8, t.INT16)
+_NUMERIC = (t.FLOAT32, t.INT32, t.INT64, t.INT8, t.UINT8, t.INT16, t.FLOAT16)
 
 
 def mutated(c: Choices, example: Example) -> Example | None:
@@ -20,9 +20,15 @@ def mutated(c: Choices, example: Example) -> Example | None:
     index = next(i for i, node in enumerate(graph.nodes) if node.op == example.subjects[0][0])
     node, fed = graph.nodes[index], dict(zip(graph.inputs, example.inputs, strict=True))
     stored = [i for i in node.inputs if i != ABSENT and graph.tensors[i].is_constant and not graph.tensors[i].sparsity]
-    operands = [i for i in node.inputs if i in fed or i in stored]
+    # A tensor whose scales do not fit its shape is refused by the loader, before any op sees it.
+    by_channel = [i for i in node.inputs if (quant := graph.tensors[i].quant) and quant.per_channel]
+    operands = [i for i in node.inputs if (i in fed or i in stored) and i not in by_channel]
     options = [name for name, value in node.options.items() if type(value) is int and "subgraph" not in name]
-    if options and (not operands or c.chance(30)):
+    if node.outputs and graph.tensors[node.outputs[0]].dtype in _NUMERIC and c.chance(10):
+        chosen = node.outputs[0]
+        tensor = replace(graph.tensors[chosen], dtype=c.pick(*_NUMERIC))
+        graph = replace(graph, tensors=(*graph.tensors[:chosen], tensor, *graph.tensors[chosen + 1 :]))
+    elif options and (not operands or c.chance(30)):
         name = c.pick(*options)
         changed = node.with_options(**{name: node.options[name] + c.pick(1, -1, 2, 5, -7)})
         graph = replace(graph, nodes=(*graph.nodes[:index], changed, *graph.nodes[index + 1 :]))

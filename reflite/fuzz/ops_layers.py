@@ -13,6 +13,7 @@ from reflite.kernels import dtypes as t
 from reflite.kernels.dtypes import DType
 from reflite.kernels.quantization import integer_range
 from reflite.kernels.spec import Quantization, Spec
+from reflite.model.build import Ref
 from reflite.model.storage import SparseLevel, Sparsity
 
 Q = Quantization.of
@@ -133,8 +134,65 @@ def conv_3d(s: Sketch, op: str, dtype: DType) -> None:
     s.node(op, *operands, *bias, out=x, activation=s.activation(), **window)
 
 
+def _compressed(s: Sketch, grid: list[int], block: int, dtype: DType, quant: Quantization | None) -> Ref:
+    """A sparse constant: dense axes, then a compressed one whose entries are blocks of values."""
+    kept = s.values(grid, t.BOOL).reshape(-1, grid[-1])
+    kept[0, 0] = True
+    segments, indices = (0, *kept.sum(1).cumsum().tolist()), tuple(np.nonzero(kept)[1].tolist())
+    levels = [*(SparseLevel("DENSE", dim) for dim in grid[:-1]), SparseLevel("SPARSE_CSR", 0, segments, indices)]
+    levels += [SparseLevel("DENSE", block)] * (block > 1)
+    sparsity = Sparsity(tuple(range(len(levels))), (len(grid) - 1,) * (block > 1), tuple(levels))
+    stored = s.tensor([len(indices) * block], dtype, quant, (-127, 127) if quant else None, fed=0)
+    return s.restate(stored, shape=(*grid[:-1], grid[-1] * block), sparsity=sparsity)
+
+
+def _sparse_dense(s: Sketch, op: str, dtype: DType) -> None:
+    grid, block = [s.dim(), s.dim(3)], 16 if dtype == t.INT8 else s.c.pick(1, 4)
+    x = s.tensor([s.dim(3), grid[1] * block], dtype, s.quant(dtype), fed=100)
+    weights = _compressed(s, grid, block, dtype, Q(1 / 128) if x.quant else None)
+    bias = s.tensor(grid[:1], t.INT32, Q(x.scale / 128)) if x.quant else s.tensor(grid[:1], dtype)
+    s.node(op, x, weights, bias, out=s.result(dtype, 2 * x.reach), activation=s.activation())
+
+
+def _blockwise_dense(s: Sketch, op: str, dtype: DType) -> None:
+    shape, block, stored_type = (
+        [s.dim(6), 4 * s.dim(8)],
+        (s.dim(2), s.c.pick(4, 8, 32)),
+        s.c.pick(*types("int4 int2 int8")),
+    )
+    most, grid = integer_range(stored_type)[1], [-(-dim // size) for dim, size in zip(shape, block, strict=True)]
+    scales = s.tensor(grid, t.FLOAT16, span=(0.3 / most, 1 / most), fed=0).ref.index
+    zero_points = s.tensor(grid, t.INT8, span=(-1, 1), fed=0).ref.index if s.c.chance() else -1
+    details = (
+        "BlockwiseQuantization",
+        {"scales": scales, "zero_points": zero_points, "block_size": 0, "block_shape": block},
+    )
+    weights = s.restate(s.tensor(shape, stored_type, fed=0), quant_details=details)
+    x = s.tensor([s.dim(4), shape[1]], dtype, s.quant(dtype), fed=100)
+    options = {"activation": s.activation(), "asymmetric_quantize_inputs": s.c.chance() and not x.quant}
+    s.node(op, x, weights, None, out=s.result(dtype, 2 * x.reach), **options)
+
+
+def _shuffled_dense(s: Sketch, op: str, dtype: DType) -> None:
+    x = s.tensor([s.c.pick(1, 4), 16 * s.dim(2)], dtype, Q(draw_scale(s.c, 0.01), 128), fed=100)
+    weights = s.tensor([4 * s.dim(2), x.shape[1]], dtype, Q(draw_scale(s.c, 0.01), 128), fed=0)
+    bias = s.tensor(weights.shape[:1], t.INT32, Q(x.scale * weights.scale), (-9000, 9000), fed=0)
+    outputs = [Spec(t.INT16, None, Q(2**-11)).like([x.shape[0], weights.shape[0]]), Spec(dtype).like(x.shape)]
+    s.node(op, x, weights, bias, out=outputs, weights_format="SHUFFLED4x16INT8")
+
+
+_PACKED_FORMS = {
+    t.FLOAT32: (_sparse_dense, _blockwise_dense),
+    t.INT8: (_sparse_dense, _blockwise_dense),
+    t.UINT8: (_shuffled_dense,),
+}
+
+
 @generates({"FULLY_CONNECTED": NARROW})
 def fully_connected(s: Sketch, op: str, dtype: DType) -> None:
+    if dtype in _PACKED_FORMS and s.rare(20):
+        s.c.pick(*_PACKED_FORMS[dtype])(s, op, dtype)
+        return
     x, keep = s.operand(dtype, (1, 4), empty=False), s.c.chance()
     depth = math.prod(x.shape[-1 if keep else -s.dim(min(x.rank, 2)) :])
     layer = _layer(s, op, x, [s.dim(9), depth], 0)
@@ -176,13 +234,7 @@ def resize(s: Sketch, op: str, dtype: DType) -> None:
 
 @generates({"DENSIFY": "float32 float16 int8"})
 def densify(s: Sketch, op: str, dtype: DType) -> None:
-    """Dense axes, then a compressed one, whose entries may be blocks."""
-    grid, block = s.shape((1, 4), empty=False), s.c.pick(1, 2, 4)
-    kept = s.values(grid, t.BOOL).reshape(-1, grid[-1])
-    kept[0, 0] = True
-    segments, indices = (0, *kept.sum(1).cumsum().tolist()), tuple(np.nonzero(kept)[1].tolist())
-    levels = [*(SparseLevel("DENSE", dim) for dim in grid[:-1]), SparseLevel("SPARSE_CSR", 0, segments, indices)]
-    levels += [SparseLevel("DENSE", block)] * (block > 1)
-    sparsity = Sparsity(tuple(range(len(levels))), (len(grid) - 1,) * (block > 1), tuple(levels))
-    stored = s.tensor([len(indices) * block], dtype, Q(0.1) if dtype == t.INT8 else None, fed=0)
-    s.node(op, s.restate(stored, shape=(*grid[:-1], grid[-1] * block), sparsity=sparsity), out=stored)
+    quant = Q(0.1) if dtype == t.INT8 else None
+    s.node(
+        op, _compressed(s, s.shape((1, 4), empty=False), s.c.pick(1, 2, 4), dtype, quant), out=Spec(dtype, None, quant)
+    )

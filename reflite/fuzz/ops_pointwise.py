@@ -101,7 +101,7 @@ def arithmetic(s: Sketch, op: str, dtype: DType) -> None:
     {"DIV": f"{NARROW} int32", "FLOOR_DIV": "float32 int8 int16 int32", "FLOOR_MOD": "float32 int8 int16 int32 int64"}
 )
 def division(s: Sketch, op: str, dtype: DType) -> None:
-    s.edges = dtype.itemsize != 4 or dtype == t.FLOAT32  # the lowest int32 over -1 traps
+    s.edges = True
     a = s.operand(dtype, plain=op != "DIV")
     quant = a.quant and s.quant(dtype)
     divisor, zero = s.values(s.broadcastable(a.shape), dtype), quant.zero_point if quant else 0

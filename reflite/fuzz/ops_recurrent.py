@@ -133,6 +133,9 @@ def lstm(s: Sketch, op: str, dtype: DType) -> None:
     if op == "LSTM" and (dtype == t.UINT8 or (dtype == t.FLOAT32 and s.c.chance(15))):
         _basic_lstm(s, cells)
         return
+    if op == "LSTM" and cells.integer and s.c.chance(30):
+        _lstm_with_8_bit_gates(s, cells)
+        return
     # Normalizing fewer cells divides by a variance that is mostly rounding.
     norm = s.c.chance(35)
     layer = cells.lstm(s.dim(7) + 3 * norm, coupled=s.c.chance(), norm=norm)
@@ -144,6 +147,21 @@ def lstm(s: Sketch, op: str, dtype: DType) -> None:
     else:
         time_major = s.c.chance()
         s.node(op, cells.input(time_major), *operands, out=cells.out, time_major=time_major, **options)
+
+
+def _lstm_with_8_bit_gates(s: Sketch, cells: _Cells) -> None:
+    """It always has coupled gates, layer norm and a projection with a bias."""
+    count, size = s.dim(7) + 3, s.dim(7)
+    operands: Operands = []
+    for depth in cells.depth, size:
+        operands += [None, *(cells.weights(count, depth) for _ in range(3))]
+    operands += [*[None] * 4, *(cells.bias(count) for _ in range(3)), cells.weights(size, count), cells.bias(size)]
+    operands += [cells.state(size), cells.state(count, Spec(t.INT16, None, Q(2**-15)))]
+    operands += [None, *(cells.factors(count) for _ in range(3))]
+    terms = [s.result(t.INT8, 1) if n % 3 else Spec(t.INT8, None, Q(draw_scale(s.c, 3e-4))) for n in range(12)]
+    clips = {"cell_clip": s.c.pick(0.0, 0.7), "proj_clip": s.c.pick(0.0, 0.4)}
+    for _ in range(s.dim(2)):
+        s.node("LSTM", cells.input(), *operands, out=cells.out, intermediates=terms, activation="TANH", **clips)
 
 
 def _basic_lstm(s: Sketch, cells: _Cells) -> None:

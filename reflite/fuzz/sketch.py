@@ -117,7 +117,9 @@ class Sketch:
 
     def holding(self, array: Array, quant: Quantization | None = None, fed: int = 50) -> Value:
         """An operand with these values: an input of the model in `fed` cases out of 100, and else a constant."""
-        if array.dtype in UNCARRIED or not (self.c.chance(fed) or not array.size):
+        # The official Python interface turns an empty scalar string into a zero byte.
+        garbled = array.dtype == t.STRING and array.tolist() == b""
+        if array.dtype in UNCARRIED or garbled or (array.size and self.c.chance(100 - fed)):
             return Value(self.b.constant(array, quant=quant), array)
         self.inputs.append(array)
         index = self.b.input(f"x{len(self.b.inputs)}", array.shape, array.dtype, quant).index

@@ -31,8 +31,9 @@ def draw_values(c: Choices, shape: Sequence[int], dtype: DType, span: Span | Non
     if dtype in t.FLOATS:
         reach = c.pick(1.0, 4.0, 9.0)
         values = np.asarray(rng.uniform(*span or (-reach, reach), shape))
-        if span is None and c.chance(20):
-            values = np.asarray(np.round(2 * values) / 2)  # ties, zeros and exact halves
+        if span is None and c.chance(30):
+            grid = c.pick(2, 2, 128)  # gives equal values, zeros, and exact halves of a step
+            values = np.asarray(np.round(grid * values) / grid)
         extremes = np.array([*_FLOAT_EDGES, float(ml_dtypes.finfo(dtype).max)])
     else:
         least, most = integer_range(dtype)

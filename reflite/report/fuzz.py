@@ -60,13 +60,14 @@ def _tally(counts: Mapping[str, int]) -> str:
 
 def divergences_markdown() -> str:
     intro = (
-        "Where the kernels of ai-edge-litert 2.4.1 on x86-64 contradict an op's definition or each other, and reflite\n"
-        "follows the definition. `reflite explain` and `reflite diff` cite these codes, and [`reflite fuzz`](fuzzing.md)\n"
-        "counts them as known. `xnnpack` is the default interpreter, which falls back on the builtin kernels. Each entry\n"
-        "has a minimal model in `reflite/diagnose/`, and `pytest tests/fuzz/test_divergences.py` reproduces them all.\n"
+        "Where the kernels of ai-edge-litert 2.4.1 on x86-64 contradict an op's definition or each other, and\n"
+        "reflite follows the definition. `reflite explain` and `reflite diff` cite these codes, and\n"
+        "[`reflite fuzz`](fuzzing.md) counts them as known. `xnnpack` is the default interpreter, which falls back\n"
+        "on the builtin kernels. An effect of `crash` is an access out of bounds, which may also just give wrong\n"
+        "values. Each entry has a minimal model, and `pytest tests/fuzz/test_divergences.py` runs them all.\n"
     )
     rows = (
-        f"| `{code}` | {', '.join(known.ops)} | {', '.join(known.kernels)} | {known.says} |"
+        f"| `{code}` | {', '.join(known.ops)} | {', '.join(known.kernels)} | {known.effect} | {known.says} |"
         for code, known in sorted(DIVERGENCES.items())
     )
-    return "\n".join([intro, "| Code | Ops | Kernel sets | What happens |", "|---|---|---|---|", *rows])
+    return "\n".join([intro, "| Code | Ops | Kernel sets | Effect | What happens |", "|---|---|---|---|---|", *rows])

@@ -1,0 +1,75 @@
+"""Each known divergence still reproduces, on just the kernel sets that it names, and is cited where it strikes."""
+
+import pytest
+
+import reflite
+from reflite.backends.local import Local
+from reflite.backends.official import KERNEL_SETS, Official
+from reflite.diagnose.divergence import Showing, with_values
+from reflite.diagnose.divergences import DIVERGENCES, divergences_at
+from reflite.diagnose.measure import gap_between
+from reflite.runtime.program import Program
+from reflite.runtime.site import Site
+
+# What memory holds is a matter of chance, so these may come out right in some kernel sets.
+BY_CHANCE = {"empty-quantized-product"}
+
+
+@pytest.fixture(scope="module")
+def runtimes():
+    started = {kernels: Official(kernels, timeout=10) for kernels in KERNEL_SETS}
+    yield started
+    for runtime in started.values():
+        runtime.close()
+
+
+def diverges(runtime, model, inputs, ours):
+    run = runtime.run(model, inputs)
+    return bool(run.failure) or any(gap_between(run.tensors[i], ours[i]).error > 0.02 for i in model.main.outputs)
+
+
+@pytest.mark.parametrize("code", DIVERGENCES)
+def test_it_still_reproduces(code, runtimes):
+    known = DIVERGENCES[code]
+    model, inputs = known.reproducer()
+    ours = Local().run(model, inputs, keep_all=True)
+    assert ours.failure is None
+    site = Site(with_values(Program(model).plan(), ours.tensors), 0)
+    assert list(divergences_at(site)) == [known]
+    if known.effect == "crash":  # each crash costs a new process
+        assert any(diverges(runtimes[kernels], model, inputs, ours.tensors) for kernels in known.kernels)
+        runtimes[known.kernels[0]].close()
+        return
+    struck = tuple(kernels for kernels, runtime in runtimes.items() if diverges(runtime, model, inputs, ours.tensors))
+    assert struck if code in BY_CHANCE else struck == known.kernels
+
+
+@pytest.mark.parametrize(("code", "severity"), [("lrn-window", "note"), ("rfft-width-1", "warning")])
+def test_explain_cites_it(code, severity):
+    (finding,) = reflite.explain(DIVERGENCES[code].reproducer().model).findings
+    assert (finding.code, finding.severity, finding.node) == ("official-bug", severity, 0)
+    assert code in finding.message
+
+
+def test_explain_is_silent_where_only_the_values_could_tell():
+    assert not reflite.explain(DIVERGENCES["hlo-extreme-nan"].reproducer().model).findings
+
+
+def test_explain_accounts_for_the_error_of_a_resized_slice(runtimes):
+    b = Showing()
+    model = b.one("SLICE", b.ramp(3), [1], [-1]).model
+    larger = Showing()
+    larger.ramp(4)
+    log = runtimes["builtin"].run(model, larger.values).failure.message
+    assert not reflite.explain(model).findings
+    findings = reflite.explain(model, larger.values, log=log).findings
+    assert any("slice-stored-shape" in finding.message for finding in findings)
+    assert "unexplained" not in {finding.code for finding in findings}
+
+
+@pytest.mark.parametrize("code", ["lrn-window", "hlo-extreme-nan"])
+def test_diff_cites_it(code, runtimes):
+    model, inputs = DIVERGENCES[code].reproducer()
+    result = reflite.diff(model, inputs, against=runtimes["reference"])
+    assert result.first_divergence.node == 0
+    assert any(f"known divergence {code}" in note for note in result.notes)

@@ -1,0 +1,113 @@
+"""A seeded slice of every property. The long campaign is in docs/fuzzing.md."""
+
+import random
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import reflite
+from reflite.backends.accelerator import Accelerator
+from reflite.backends.releases import CURRENT
+from reflite.backends.versions import accepted_versions
+from reflite.diagnose.measure import gap_between
+from reflite.errors import RefliteError, UsageError
+from reflite.fuzz import campaign
+from reflite.fuzz.choices import Recorded
+from reflite.fuzz.examples import Scope, draw_example
+from reflite.fuzz.recipes import RECIPES
+from reflite.gpu_emulator.decide import decide
+from reflite.kernels.contract import OPS
+from reflite.repair import fixing
+from reflite.repair.verify import Verification
+from reflite.runtime.program import Program
+
+EVERYTHING = Scope()
+LOGS = sorted((Path(__file__).parents[2] / "examples").glob("*.log"))
+
+
+def examples(seed, rounds, scope=EVERYTHING, ordinary=True):
+    for number, op in enumerate(rounds * list(scope.menu)):
+        yield draw_example(Recorded(f"{seed} {number}"), scope, op, ordinary=ordinary)
+
+
+def test_every_official_kernel_has_a_generator():
+    assert set(RECIPES) == {op for op in OPS if accepted_versions(CURRENT, op)}
+
+
+def test_values_shapes_refusals_and_round_trips():
+    result = campaign(cases=12 * len(RECIPES), seed=0, jobs=1)
+    assert result.unexplained == []
+    assert set(result.coverage) == set(RECIPES)
+    assert result.refusals > 50
+    assert "invalid" not in result.skipped
+
+
+@pytest.mark.parametrize("target", [{"runtime": "2.7"}, {"delegate": "gpu"}, {"delegate": "litert-gpu"}], ids=str)
+def test_repairs_keep_the_outputs_and_remove_their_findings(target, monkeypatch):
+    monkeypatch.setattr(fixing, "verify_officially", lambda *_: Verification(True, 0, 0))  # a process for each
+    repaired = Counter()
+    for example in examples(target, 4, Scope(types=("float32", "int32", "int64"), max_nodes=3)):
+        inputs = list(example.inputs)
+        fixed = reflite.fix(example.model, inputs, **target)
+        if fixed.model is None:
+            continue
+        codes = [attempt.code for attempt in fixed.applied]
+        repaired.update(codes)
+        left = {finding.code for finding in reflite.explain(fixed.model, inputs, **target).faults if finding.fixable}
+        assert left <= {attempt.code for attempt in fixed.rejected}, example
+        for got, want in zip(Program(fixed.model).run(inputs), Program(example.model).run(inputs), strict=True):
+            assert gap_between(got, want).error <= (0 if want.dtype.kind in "iub" else 0.05), (codes, example)
+    assert repaired.total() >= 5
+
+
+def test_the_emulator_takes_the_nodes_that_the_real_accelerator_takes():
+    try:
+        real = Accelerator(timeout=30)
+        real.start()
+    except UsageError as error:
+        pytest.skip(str(error))
+    taken = 0
+    for example in examples("gpu", 3, Scope(max_nodes=3)):
+        verdict = decide(example.model, delegate="litert-gpu")
+        # The accelerator's log does not say in which subgraph a node is.
+        if len(example.model.subgraphs) == 1 and not (verdict.error and verdict.error.crashes):
+            assert real.choice(example.model).delegated == verdict.delegated, example
+            taken += len(verdict.delegated)
+    real.close()
+    assert taken > 100
+
+
+def damaged(content, rng):
+    data = bytearray(content)
+    for _ in range(rng.choice([1, 2, 8])):
+        at = rng.randrange(len(data))
+        patch = rng.choice([rng.randbytes(1), b"\xff\xff\xff\x7f", b"\xff" * 4, bytes(4), b"9" * 5000, b""])
+        data[at : at + (rng.choice([1, 4, 40]) if patch == b"" else min(len(patch), 4))] = patch
+    return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.1 else data)
+
+
+def test_a_damaged_model_gives_a_clear_error_or_is_read():
+    rng, outcomes = random.Random(0), Counter()
+    for example in examples("damage", 1, ordinary=False):
+        content = reflite.to_bytes(example.model)
+        for _ in range(10):
+            try:
+                with reflite.limited(tensor_bytes=1 << 20):
+                    Program(reflite.load(damaged(content, rng))).all_plans()
+                outcomes["read"] += 1
+            except RefliteError:
+                outcomes["refused"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > 100
+
+
+@pytest.mark.parametrize("log", LOGS, ids=lambda path: path.name)
+def test_a_damaged_log_gives_a_clear_error_or_is_read(log, tmp_path):
+    rng, read = random.Random(0), 0
+    for _ in range(100):
+        (tmp_path / "log").write_bytes(damaged(log.read_bytes(), rng))
+        try:
+            read += bool(reflite.explain(log=tmp_path / "log").findings)
+        except RefliteError as error:
+            assert "log" in str(error)
+    assert read
