@@ -54,7 +54,7 @@ _relu("RELU_0_TO_1", 0, 1)
 def leaky_relu(x: Spec, *, out: Spec, alpha: float) -> Prepared:
     """x, or alpha * x where x is negative."""
     if not is_quantized(x, out, FLOAT32, UINT8, INT8, INT16):
-        return elementwise(x, lambda x: _leak(x, np.array(alpha, np.float32), 0 != alpha <= 1))
+        return elementwise(x, lambda x: _leak(x, np.array(alpha, np.float32), -math.inf < alpha <= 1 and alpha != 0))
 
     def quantized(stored: Array) -> Array:
         steps = stored - zero_point_of(x)
@@ -78,7 +78,7 @@ def prelu(x: Spec, alpha: Spec, *, out: Spec) -> Prepared:
         return saturate(np.where(steps < 0, leaked, rescale(steps, ratio(x, out))) + zero_point_of(out), x.dtype)
 
     slope_row = packed(lambda slopes: widened(slopes.ravel(), math.prod(shape.static[:-1])))
-    is_gentle = packed(lambda slopes: bool(((slopes <= 1) & (slopes != 0)).all()))
+    is_gentle = packed(lambda slopes: bool(((slopes <= 1) & (slopes != 0) & np.isfinite(slopes)).all()))
 
     def real(x: Array, slopes: Array) -> Array:
         if not (x.size and x.shape[-1:] == slopes.shape[-1:] == (slopes.size,)):
@@ -90,10 +90,12 @@ def prelu(x: Spec, alpha: Spec, *, out: Spec) -> Prepared:
 
 
 def _leak(x: Array, slope: Array, gentle: bool) -> Array:
-    """Avoids np.where, which stalls on every change of sign. A gentle slope is at most 1, and is not 0."""
+    """Avoids np.where, which stalls on every change of sign. A gentle slope is finite, at most 1, and not 0."""
     if gentle:
         leaked = np.asarray(x * slope)
         return np.asarray(np.maximum(x, leaked, out=leaked))
+    if not np.isfinite(slope).all():
+        return np.where(x >= 0, x, x * slope)
     zero = np.float32(0)
     result = np.asarray(x.clip(np.float32(-np.inf), zero))
     result *= slope

@@ -30,6 +30,7 @@ from reflite.kernels.fixed_point import (
     rounding_shift_right,
     saturating_doubling_high_mul,
     to_int32,
+    wide,
 )
 from reflite.kernels.fused import Activation
 from reflite.kernels.layers import clamp, target_of
@@ -148,7 +149,8 @@ def div(a: Spec, b: Spec, *, out: Spec, activation: Activation) -> Prepared:
     if a.dtype == FLOAT32:
         return Prepared([result], _clamped(np.divide, activation))
     if a.dtype == INT32:
-        return Prepared([result], _refusing_zero(_clamped(divide_toward_zero, activation)))
+        quotient = _clamped(lambda a, b: saturate(divide_toward_zero(wide(a), wide(b)), INT32), activation)
+        return Prepared([result], _refusing_zero(quotient))
     out = Spec(a.dtype, None, out.quant)
 
     def steps(x: Array, y: Array) -> Array:
@@ -202,6 +204,7 @@ def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
         return Prepared([result], lambda *_: require_type(a, (FLOAT32, INT32, INT8)))
     if a.dtype != INT8:
         return Prepared([result], lambda a, b: np.square(a - b))
+    out = Spec(INT8, None, out.quant)
     _require_scales(a, b, out)
     difference, unit = _on_common_scale(np.subtract, a, b, headroom=7)
     _require_below_one(scale := unit * unit / scale_of(out), out)
@@ -241,9 +244,9 @@ def minimum(a: Spec, b: Spec) -> Prepared:
 
 
 @op("ATAN2")
-def atan2(y: Spec, x: Spec) -> Prepared:
+def atan2(y: Spec, x: Spec, *, out: Spec) -> Prepared:
     """The angle of the point (x, y), in radians. There is no broadcasting."""
-    require_same_type(y, x)
+    require_same_type(y, x, out)
     require_type(y, (FLOAT32, FLOAT64, FLOAT16, BFLOAT16))
     require_equal(y.rank, x.rank, f"shapes {y.shape} and {x.shape} differ in rank")
     if y.size is not None and x.size is not None:

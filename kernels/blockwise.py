@@ -34,6 +34,9 @@ def dense(x: Spec, weights: Spec, bias: Spec | None, out: Spec, activation: Acti
         require_symmetric(weights, role="blockwise weight tensor")
         depth = weights.shape.static[1]
         require(depth % quant.block_size == 0, f"its rows of {depth} are not whole blocks of {quant.block_size}")
+    elif x.size and weights.shape[1]:
+        whole_rows = x.size % weights.shape.static[1] == 0
+        require(whole_rows, f"its input {x.shape} is not whole rows for its weights {weights.shape}")
     if bias is not None:
         require_type(bias, (INT32,) if x.dtype == INT8 else dict.fromkeys((FLOAT32, x.dtype)), "bias")
         require_equal(bias.size, weights.shape[0], "its bias does not have one value for each output channel")

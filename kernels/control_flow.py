@@ -78,7 +78,10 @@ def case(
     def run(index: Array, *values: Array) -> Running:
         return branches[index.item() if 0 <= index.item() < len(branches) else -1](*values)
 
-    return Prepared(_outputs_of_any(branches, inputs, len(outs)), run)
+    outputs = _outputs_of_any(branches, inputs, len(outs))
+    for made, declared in zip(outputs, outs, strict=True):
+        require_same_type(made, declared)
+    return Prepared(outputs, run)
 
 
 @op("WHILE", "STABLEHLO_WHILE")

@@ -129,6 +129,8 @@ def transpose_conv(
     window = Window.of((height, width), (stride_h, stride_w), padding)
     shape = _requested_shape(output_shape, window, x, filters)
     run = _layer(transposed_product(window, shape), x, weights, bias, out, activation, quantized_bias_type)
+    if x.shape[0] == 0 and x.dtype == FLOAT32 != weights.dtype:
+        return Prepared([out.like(shape)], lambda *_: require(False, "its dynamic-range form takes no empty batch"))
     return Prepared([out.like(shape)], lambda _, weights, x, bias: run(x, weights, bias))
 
 

@@ -12,11 +12,10 @@ import numpy as np
 from reflite.kernels.checks import require, require_equal, require_same_type, require_type
 from reflite.kernels.contract import Callee, Prepared, op
 from reflite.kernels.dtypes import Array
-from reflite.kernels.hlo_elementwise import INTEGERS
 from reflite.kernels.hlo_movement import Ints, block_sizes, distinct_axes, other_axes, per_axis
 from reflite.kernels.hlo_regions import combiner, sole_ufunc
 from reflite.kernels.joining import common_shape
-from reflite.kernels.movement import known
+from reflite.kernels.movement import INDICES, known
 from reflite.kernels.shape import Dim, Shape
 from reflite.kernels.spec import Spec
 
@@ -33,7 +32,7 @@ class _Windows(NamedTuple):
 
     @classmethod
     def of(cls, rank: int, indices: Spec, window: Ints, dropped: Ints, started: Ints, vector_axis: int) -> "_Windows":
-        require_type(indices, INTEGERS, "indices")
+        require_type(indices, INDICES, "indices")
         require(0 <= vector_axis <= indices.rank, f"its index_vector_dim {vector_axis} is no axis of {indices.shape}")
         batch = [dim for axis, dim in enumerate(indices.shape) if axis != vector_axis]
         large_axes = other_axes(distinct_axes(dropped, rank, "collapsed dimensions"), rank)

@@ -175,6 +175,8 @@ def rng_bit_generator(initial: Spec, *, stored_shapes: StoredShapes, outs: Seque
     require_type(initial, [t.UINT64], "state")
     require_same_type(initial, outs[0])
     require_rank(initial, 1, "state")
+    kept = stored_shapes[0]
+    require(kept is not None and kept.admits(initial.shape), f"its state is {initial.shape}, but its next is {kept}")
     require_type(outs[1], (t.INT32, t.INT64, t.UINT32, t.UINT64), "output")
     require(algorithm in ("DEFAULT", "PHILOX", "THREEFRY"), f"it has no algorithm {algorithm}")
     lengths = (2,) if algorithm == "THREEFRY" else (2, 3)

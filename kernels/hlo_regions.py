@@ -150,6 +150,7 @@ def edge_pairs(padding: Ints, rank: int) -> list[tuple[int, int]]:
 @op("STABLEHLO_REDUCE_WINDOW")
 def hlo_reduce_window(
     *operands: Spec,
+    out: Spec,
     subgraphs: Sequence[Callee],
     window_dimensions: Ints,
     window_strides: Ints,
@@ -160,6 +161,7 @@ def hlo_reduce_window(
 ) -> Prepared:
     """Combine the values of each window with a region, after dilating and padding with the initial values."""
     inputs, shape = _inputs_and_initials(operands)
+    require_same_type(inputs[0], out)
     rank = len(shape)
     sizes, strides = per_axis(window_dimensions, rank, "window"), per_axis(window_strides, rank, "strides", 1)
     gaps, factors = per_axis(window_dilations, rank, "dilations", 1), per_axis(base_dilations, rank, "dilations", 1)

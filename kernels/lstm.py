@@ -140,6 +140,12 @@ def _input_of(operands: Sequence[Spec | None], *counts: int) -> Spec:
     return present(operands[0], "input")
 
 
+def _require_full_matrices(recurrent_weights: Sequence[Spec | None]) -> None:
+    """Only UNIDIRECTIONAL_SEQUENCE_LSTM takes diagonal ones."""
+    for weights in filter(None, recurrent_weights):
+        require_rank(weights, 2, "recurrent weight tensor")
+
+
 @op("LSTM")
 def lstm(
     *operands: Spec | None,
@@ -158,6 +164,7 @@ def lstm(
     x = _input_of(operands, 20, 24)
     require_rank(x, 2)
     require_equal(len(outs), 1, "it has one output")
+    _require_full_matrices(operands[5:9])
     settings = Settings(activation, cell_clip, proj_clip, asymmetric_quantize_inputs)
     layer = _Direction(x, x.shape[0], operands[1:18] + operands[20:], operands[18:20], settings, outs[0], intermediates)
 
@@ -206,6 +213,7 @@ def bidirectional_lstm(
     """Two LSTM layers over a sequence, one forward and one backward."""
     x, aux = _input_of(operands, 48), operands[39]
     batch, no_norms = batch_of(x, time_major), (None,) * 4
+    _require_full_matrices(operands[5:9] + operands[22:26])
     require(x.dtype == t.FLOAT32, f"its input is {t.type_name(x.dtype)}, but it takes float32")
     stacked = any(operands[40:])
     require(not stacked or (aux and operands[41] and operands[45]), "it has only part of an auxiliary input's operands")

@@ -135,6 +135,7 @@ def _shuffled(x: Spec, weights: Spec, bias: Spec | None, result: Spec, activatio
     require_type(result, (INT16,), "output")
     units, depth = weights.shape.static
     require(units % 4 == depth % 16 == 0, f"its shuffled weights are {weights.shape}, not whole 4x16 tiles")
+    require((x.size or 0) % depth == 0, f"its input {x.shape} is not whole rows of {depth}")
     layers.require_bias_scale(x, weights, bias, result)
     product = Product(np.matmul, lambda w: w.reshape(-1, depth // 16, 4, 16).swapaxes(1, 2).reshape(units, depth).T)
     scale, target = partial(layers.channel_scales, x, weights, result), layers.target_of(result, activation)

@@ -5,7 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from reflite.kernels.checks import require, require_equal, require_quantized, require_rank, require_type
+from reflite.kernels.checks import (
+    require,
+    require_equal,
+    require_quantized,
+    require_rank,
+    require_same_type,
+    require_type,
+)
 from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT8, INT16, UINT8, Array
 from reflite.kernels.fixed_functions import (
@@ -163,10 +170,13 @@ def l2_normalization(x: Spec, *, out: Spec, activation: Activation) -> Prepared:
 
 
 @op("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_normalization(x: Spec, *, radius: int, bias: float, alpha: float, beta: float) -> Prepared:
+def local_response_normalization(
+    x: Spec, *, out: Spec, radius: int, bias: float, alpha: float, beta: float
+) -> Prepared:
     """x / (bias + alpha * s) ** beta, where s sums the squares of the channels within the radius."""
     require_rank(x, 4)
     require_type(x, (FLOAT32,))
+    require_same_type(x, out)
     require(radius >= 0, f"its radius is {radius}, but cannot be negative")
 
     def run(x: Array) -> Array:

@@ -67,7 +67,11 @@ def average_pool(window: Window, x: Array) -> Array:
 @_pool("MAX_POOL_2D", FLOAT32, UINT8, INT8, INT16)
 def max_pool(window: Window, x: Array) -> Array:
     """The largest value in each window."""
-    return window.reduce(np.fmax, x, -np.inf if x.dtype == FLOAT32 else integer_range(x.dtype)[0])
+    if x.dtype != FLOAT32:
+        return window.reduce(np.fmax, x, integer_range(x.dtype)[0])
+    peaks = window.reduce(np.fmax, x, -np.inf)
+    # A sum of squares is the quickest search for a window of nothing but NaN, which counts as empty.
+    return np.fmax(peaks, np.float32(-np.inf)) if np.isnan(np.vdot(peaks, peaks)) else peaks
 
 
 @_pool("L2_POOL_2D", FLOAT32)

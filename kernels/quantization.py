@@ -137,12 +137,13 @@ def _symmetric_rows(x: Array) -> QuantizedRows:
 
 
 def _asymmetric_rows(x: Array) -> QuantizedRows:
-    low, high = (bound(-1, keepdims=True, initial=0).astype(np.float64) for bound in (x.min, x.max))
-    scales = np.where(low == high, 1, (high - low) / 255)
+    low, high = (bound(-1, keepdims=True, initial=0) for bound in (x.min, x.max))
+    scales = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
+    low, high = low.astype(np.float64), high.astype(np.float64)
     # The zero point is worked out from the end of the range that loses less precision.
     from_low = 128 - low / scales < 127 + high / scales
     exact = np.where(from_low, -128 - low / scales, 127 - high / scales)
     zero_points = np.where(low == high, 0, round_half_away(exact).clip(-128, 127)).astype(np.float32)
     scales = scales.astype(np.float32)
-    values = round_half_away(zero_points + x * (np.float32(1) / scales))
+    values = zero_points + round_half_away(x * (np.float32(1) / scales))
     return QuantizedRows(values.clip(-128, 127), scales, zero_points)

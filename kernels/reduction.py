@@ -183,7 +183,10 @@ def _arg_extreme(find: Callable[[Array, int], Array], worst: float, x: Spec, axi
     def run(x: Array, axis: Array) -> Array:
         along = normalize_axis(axis.item(), x.ndim)
         if x.dtype == FLOAT32 and (missing := np.isnan(x)).any():
-            x = np.where(missing, worst, x)
+            # Where the best value is as bad as the stand-in for NaN, the first number wins.
+            filled = np.where(missing, worst, x)
+            found = np.where((filled == worst).all(along), missing.argmin(along), find(filled, along))
+            return found.astype(dtype)
         return np.asarray(find(x, along)).astype(dtype)
 
     return Prepared([Spec(dtype, shape)], run)

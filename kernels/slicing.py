@@ -20,8 +20,9 @@ def slice_(x: Spec, begin: Spec, size: Spec, *, out: Spec) -> Prepared:
     """The block that starts at `begin` and has `size`, where -1 means "to the end"."""
     require_moved(x, out, (*WORDS, t.STRING, t.INT4))
     starts, sizes = vector(begin, "begin"), vector(size, "size")
+    require_same_type(begin, size)
     require_equal(len(starts), len(sizes), "its begin and size differ in length")
-    require(len(starts) >= x.rank, f"its begin has {len(starts)} entries, but its input has rank {x.rank}")
+    require_equal(len(starts), x.rank, "its begin needs one entry for each axis")
     shape = _block_shape(x.shape, starts, sizes)
 
     def run(x: Array, begin: Array, _: Array) -> Array:

@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 from reflite.kernels.dtypes import Array, DType, type_name
 from reflite.kernels.shape import Dim, Shape, Undetermined, shape_text
 
+_MOST_UNKNOWN_ENTRIES = 1024
+"""A damaged file can claim billions."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Quantization:
@@ -113,7 +116,7 @@ class Spec:
             return tuple(self.value.ravel().tolist())
         if self.entries is not None:
             return self.entries
-        if self.size is None:
+        if self.size is None or self.size > _MOST_UNKNOWN_ENTRIES:
             raise Undetermined
         return (None,) * self.size
 

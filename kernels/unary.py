@@ -44,8 +44,10 @@ def is_quantized(x: Spec, out: Spec, *types: DType) -> bool:
 
 
 def _plain(name: str, definition: str, function: Unary, *types: DType) -> None:
-    def prepare(x: Spec) -> Prepared:
+    def prepare(x: Spec, *, out: Spec) -> Prepared:
         require_type(x, types)
+        if name not in ("NEG", "FLOOR", "CEIL", "ROUND"):  # those official kernels overwrite the declared type
+            require_same_type(x, out)
         return elementwise(x, function)
 
     prepare.__doc__ = definition

@@ -8,6 +8,7 @@ import numpy as np
 from reflite.diagnose import divergences_layers
 from reflite.diagnose.divergence import DIVERGENCES, KnownDivergence, divergence
 from reflite.kernels import dtypes as t
+from reflite.kernels.spec import Quantization
 from reflite.runtime.site import Site
 
 __all__ = ["DIVERGENCES", "divergences_at", "divergences_layers"]
@@ -89,6 +90,31 @@ def arg_extreme_nan(site: Site) -> bool:
 )
 def empty_quantized_product(site: Site) -> bool:
     return site.input(0).quant is not None and site.input(0).size == 0 and site.output.size != 0
+
+
+@divergence(
+    "unscaled-product",
+    "REDUCE_PROD",
+    "wrong",
+    "A quantized product over axes of size 1 is copied, without going to the output's scale.",
+    lambda b: b.one("REDUCE_PROD", b.fed([100], t.INT8, 0.5), [0], quant=Quantization.of(1)),
+    kernels="builtin xnnpack",
+)
+def unscaled_product(site: Site) -> bool:
+    x, out = site.input(0), site.output
+    return x.quant != out.quant and math.prod(x.shape.static) == math.prod(out.shape.static)
+
+
+@divergence(
+    "unscaled-constant-product",
+    "REDUCE_PROD",
+    "wrong",
+    "A quantized product of a constant over axes of size 1 is copied, without going to the output's scale.",
+    lambda b: b.one("REDUCE_PROD", b.steps([100]), [0], quant=Quantization.of(1)),
+    kernels="reference",
+)
+def unscaled_constant_product(site: Site) -> bool:
+    return all(spec.constant for spec in site.inputs) and unscaled_product(site)
 
 
 @divergence(

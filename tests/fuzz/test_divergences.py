@@ -35,13 +35,14 @@ def test_it_still_reproduces(code, runtimes):
     ours = Local().run(model, inputs, keep_all=True)
     assert ours.failure is None
     site = Site(with_values(Program(model).plan(), ours.tensors), 0)
-    assert list(divergences_at(site)) == [known]
+    assert list(divergences_at(site, known.kernels[0])) == [known]
     if known.effect == "crash":  # each crash costs a new process
         assert any(diverges(runtimes[kernels], model, inputs, ours.tensors) for kernels in known.kernels)
         runtimes[known.kernels[0]].close()
         return
-    struck = tuple(kernels for kernels, runtime in runtimes.items() if diverges(runtime, model, inputs, ours.tensors))
-    assert struck if code in BY_CHANCE else struck == known.kernels
+    struck = {kernels for kernels, runtime in runtimes.items() if diverges(runtime, model, inputs, ours.tensors)}
+    named = {kernels for entry in divergences_at(site) for kernels in entry.kernels}
+    assert struck if code in BY_CHANCE else struck == named
 
 
 @pytest.mark.parametrize(("code", "severity"), [("lrn-window", "note"), ("rfft-width-1", "warning")])

@@ -1,0 +1,71 @@
+"""Corners of many families, where a natural implementation and the official kernel part ways."""
+
+import numpy as np
+import pytest
+
+from reflite.kernels import dtypes as t
+from reflite.kernels.spec import Spec
+from reflite.model.build import ModelBuilder
+from tests.kernels.structural import built, built_unchecked, fed, name_of, node, refusal
+from tests.support import Const, Fed, Q, assert_matches_official, draw, run_official
+
+NAN, INF = np.nan, np.inf
+HALVES = np.round(draw([400, 5], low=-9, high=9) * 2) / np.float32(2)
+SQUARE = np.zeros((1, 1), np.float32)
+LSTM_WEIGHTS = [*[SQUARE] * 7, SQUARE[0], None, None, None, *[SQUARE[0]] * 4, None, None]
+
+AGREEING = [
+    node("PRELU", Fed([2.0, 0.0, -1.0, 3.0]), Fed([INF, -INF, INF, NAN])),
+    node("PRELU", Fed([0.0, 1.0]), Fed([-INF, 0.5])),
+    node("DIV", Fed([-(2**31), 7]), Fed([-1, -2])),
+    node("MAX_POOL_2D", Fed([[[[NAN, 1.0]]]]), filter_height=1, filter_width=1),
+    *(
+        node(op, Fed([[NAN, INF, INF], [NAN, -INF, -INF], [NAN, NAN, NAN]]), [1], output_type="int32", dtype="int32")
+        for op in ("ARG_MIN", "ARG_MAX")
+    ),
+    # An asymmetric input is rounded before its zero point is added, which shows on halves.
+    node("FULLY_CONNECTED", Fed(HALVES), Const(np.eye(5, dtype=np.int8), Q(1)), asymmetric_quantize_inputs=True),
+]
+REFUSED = [
+    (node("SLICE", fed([2]), [0, 0], [1, 1]), "one entry for each axis"),
+    (node("SLICE", fed([2]), [0], np.array([1], np.int64)), "mix int32 and int64"),
+    *((node(op, fed([2]), dtype=np.int32), "mix float32 and int32") for op in ("SIGN", "SIN", "COS", "SQUARE")),
+    (node("ATAN2", fed([2]), fed([2]), dtype=np.float16), "mix float32 and float16"),
+    (node("LOCAL_RESPONSE_NORMALIZATION", fed([1, 1, 1, 2]), dtype=np.int32), "mix float32 and int32"),
+    (node("LSTM", fed([1, 1]), *LSTM_WEIGHTS, SQUARE, SQUARE), "must have rank 2"),
+    (
+        node(
+            "TRANSPOSE_CONV", [0, 1, 1, 1], Const(np.ones([1] * 4, np.int8), Q(1)), fed([0, 1, 1, 1]), dtype="float32"
+        ),
+        "no empty batch",
+    ),
+    (
+        node("STABLEHLO_GATHER", fed([2]), np.int16([0]), offset_dims=[0], start_index_map=[0], slice_sizes=[1]),
+        "indices is int16",
+    ),
+    (
+        node(
+            "STABLEHLO_RNG_BIT_GENERATOR",
+            fed([3], t.UINT64),
+            outputs=[Spec(t.UINT64).like([2]), Spec(t.INT32).like([1])],
+        ),
+        "its next is 2",
+    ),
+]
+
+
+@pytest.mark.parametrize("row", AGREEING, ids=name_of)
+def test_agrees_with_the_official_kernel(row):
+    assert_matches_official(*built(row), tolerance=1e-6)
+
+
+@pytest.mark.parametrize(("row", "words"), REFUSED, ids=name_of)
+def test_both_refuse(row, words):
+    refusal(row, words)
+    with pytest.raises((RuntimeError, ValueError)):
+        run_official(*built_unchecked(row))
+
+
+def test_a_shape_operand_of_absurd_length_is_left_for_the_run():
+    b = ModelBuilder()
+    assert b.op("RESHAPE", b.input("x", [2]), b.input("shape", [2**31 - 1], np.int32)).spec.dims is None
