@@ -103,7 +103,8 @@ def depthwise_conv_2d(
     else:
         columns = (Shape(shape[2:3]).static[0] - 1) * stride_w + 1
         product = Product(partial(_depthwise_by_row, window), lambda w: w[0, :, :, None].repeat(columns, 2), 3)
-    return Prepared([out.like(shape)], _layer(product, x, weights, bias, out, activation))
+    run = _layer(product, x, weights, bias, out, activation)
+    return Prepared([out.like(shape)], _refusing_empty_batch(run, x, weights))
 
 
 @op("TRANSPOSE_CONV")
@@ -129,8 +130,7 @@ def transpose_conv(
     window = Window.of((height, width), (stride_h, stride_w), padding)
     shape = _requested_shape(output_shape, window, x, filters)
     run = _layer(transposed_product(window, shape), x, weights, bias, out, activation, quantized_bias_type)
-    if x.shape[0] == 0 and x.dtype == FLOAT32 != weights.dtype:
-        return Prepared([out.like(shape)], lambda *_: require(False, "its dynamic-range form takes no empty batch"))
+    run = _refusing_empty_batch(run, x, weights)
     return Prepared([out.like(shape)], lambda _, weights, x, bias: run(x, weights, bias))
 
 
@@ -281,6 +281,15 @@ def _layer(
     rule = WideRounding if x.dtype == INT16 and bias_type != INT32 else DoubleRounding
     weights_zero = zero_point_of(weights) if x.dtype == UINT8 else 0
     return layers.integer_layer(product, x, weights_zero, partial(layers.channel_scales, x, weights, out), target, rule)
+
+
+def _refusing_empty_batch(layer: Layer, x: Spec, weights: Spec) -> Layer:
+    """The official dynamic-range kernels, other than that of CONV_2D, object to one when they are run."""
+
+    def refuse(*_: Array | None) -> Array:
+        raise OpError(f"its input is {x.shape}, but its dynamic-range form takes no empty batch")
+
+    return refuse if x.shape[0] == 0 and x.dtype == FLOAT32 != weights.dtype else layer
 
 
 def _require_operands(x: Spec, weights: Spec, out: Spec, rank: int, more_weight_types: Sequence[DType] = ()) -> None:

@@ -43,6 +43,11 @@ def plain_int16_not_equal(site: Site) -> bool:
     return site.input(0).dtype == t.INT16 and site.input(0).quant is None
 
 
+def _divides_lowest_by_minus_1(site: Site) -> bool:
+    a, b = site.inputs
+    return a.dtype.kind == "i" and bool(((a.value == np.iinfo(a.dtype).min) & (b.value == -1)).any())
+
+
 @divergence(
     "floor-div-overflow",
     "FLOOR_DIV",
@@ -51,8 +56,7 @@ def plain_int16_not_equal(site: Site) -> bool:
     lambda b: b.one("FLOOR_DIV", b.fed([-128], t.INT8), b.fed([-1], t.INT8)),
 )
 def floor_div_overflow(site: Site) -> bool:
-    a, b = site.inputs
-    return a.dtype.kind == "i" and bool(((a.value == np.iinfo(a.dtype).min) & (b.value == -1)).any())
+    return _divides_lowest_by_minus_1(site)
 
 
 @divergence(
@@ -63,7 +67,7 @@ def floor_div_overflow(site: Site) -> bool:
     lambda b: b.one("FLOOR_MOD", b.fed([-(2**31)]), b.fed([-1])),
 )
 def floor_mod_overflow(site: Site) -> bool:
-    return site.input(0).dtype.itemsize >= 4 and floor_div_overflow(site)
+    return site.input(0).dtype.itemsize >= 4 and _divides_lowest_by_minus_1(site)
 
 
 @divergence(
@@ -114,7 +118,7 @@ def unscaled_product(site: Site) -> bool:
     kernels="reference",
 )
 def unscaled_constant_product(site: Site) -> bool:
-    return all(spec.constant for spec in site.inputs) and unscaled_product(site)
+    return all(spec.constant for spec in site.inputs) and bool(unscaled_product(site))
 
 
 @divergence(
@@ -256,3 +260,40 @@ def dilate_empty(site: Site) -> bool:
 )
 def implied_index_axis(site: Site) -> bool:
     return bool(site.option("index_vector_dim") == site.input(1).rank)
+
+
+@divergence(
+    "boolean-extreme",
+    "REDUCE_MAX REDUCE_MIN",
+    "error",
+    "On booleans it fails, unless every reduced axis has size 1.",
+    lambda b: b.one("REDUCE_MAX", b.fed([True, False]), [0]),
+    kernels="builtin xnnpack",
+)
+def boolean_extreme(site: Site) -> bool:
+    x = site.input(0)
+    return x.dtype == t.BOOL and (x.size == 0 or x.size is None or x.size != site.output.size)
+
+
+@divergence(
+    "empty-softmax",
+    "SOFTMAX",
+    "crash",
+    "With an empty last axis, it goes out of bounds or fails.",
+    lambda b: b.one("SOFTMAX", b.ramp(2, 0)),
+    kernels="builtin xnnpack",
+)
+def empty_softmax(site: Site) -> bool:
+    return site.input(0).dtype == t.FLOAT32 and site.input(0).shape[-1] == 0
+
+
+@divergence(
+    "exp-of-nan",
+    "EXP",
+    "wrong",
+    "The exponential of NaN is 0, which hides it.",
+    lambda b: b.one("EXP", b.fed([math.nan])),
+    kernels="xnnpack",
+)
+def exp_of_nan(site: Site) -> bool:
+    return site.input(0).dtype == t.FLOAT32 and bool(np.isnan(site.input(0).value).any())

@@ -1,5 +1,6 @@
 """The known divergences of the ops with weights. Import `divergences`, which holds them all."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,21 @@ def _steps_and_batch(site: Site) -> tuple[int, int]:
 
 @divergence(
     "weight-minus-128",
-    "FULLY_CONNECTED CONV_2D",
+    "FULLY_CONNECTED CONV_2D RNN SVDF",
     "wrong",
     "In dynamic-range arithmetic on x86-64, a weight of -128 times a negative input has the wrong sign.",
     lambda b: b.one("FULLY_CONNECTED", b.fed([[-1.0] * 16]), b.steps([[-128] * 16])),
     kernels="reference builtin",
 )
 def weight_minus_128(site: Site) -> bool:
-    return _is_hybrid(site) and site.input(1).dtype == t.INT8 and site.input(1).value.min(initial=0) == -128
+    x, weights = site.input(0), site.input(1)
+    if x.dtype != t.FLOAT32 or weights.dtype != t.INT8 or not weights.quant or weights.quant.block_shape:
+        return False
+    if site.op == "CONV_2D" and (np.ptp(weights.quant.scales) or x.shape[3] != weights.shape[3]):
+        return False  # those take another kernel
+    # Only whole vectors of 16 weights go through the instruction at fault.
+    count, *row = weights.shape.static
+    return bool(weights.value.reshape(count, math.prod(row))[:, : math.prod(row) // 16 * 16].min(initial=0) == -128)
 
 
 @divergence(

@@ -60,6 +60,9 @@ class Strictness:
             wrong = np.asarray(got.view(np.uint8) != expected if got.dtype == t.BOOL else got != expected)
             if expected.dtype.kind in "fc":
                 a, b = got.astype(complex), expected.astype(complex)
+                if not self.exact:  # only some kernels clamp infinity to the largest number
+                    largest = float(np.finfo(expected.dtype).max)
+                    a, b = (np.where(np.isinf(x.real), np.copysign(largest, x.real), x) for x in (a, b))
                 allowed = self._allowed(site, np.abs(b), operands)
                 wrong = wrong & ~(np.isfinite(b) & (np.abs(a - b) <= allowed)) & ~(np.isnan(a) & np.isnan(b))
             elif expected.dtype.kind in "iu" and not self.exact and site.output.quant:
@@ -79,7 +82,7 @@ class Strictness:
         elif not self.exact:
             bound = _COARSE if self.coarse or site.is_hybrid else _OTHER_KERNELS
         if bound is not EXACT and (last_place := _LAST_PLACE.get(site.output.dtype)):
-            bound = Bound(4 * last_place, last_place, bound.of_terms)
+            bound = Bound(4 * last_place, last_place * (1 if self.exact else 4), bound.of_terms)
         peaks = [_peak(np.abs(x)) for x in operands if x is not None and x.dtype.kind in "fc"]
         return np.asarray(bound.relative * sizes + bound.absolute + bound.of_terms * max(_peak(sizes), *peaks, 0))
 

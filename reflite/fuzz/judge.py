@@ -20,7 +20,7 @@ from reflite.errors import LimitError, UsageError
 from reflite.fuzz.bounds import Strictness
 from reflite.fuzz.examples import Example
 from reflite.fuzz.values import UNCARRIED
-from reflite.kernels.dtypes import OPAQUE, STRING, Array
+from reflite.kernels.dtypes import BOOL, OPAQUE, STRING, Array
 from reflite.model.graph import Model
 from reflite.model.read import load
 from reflite.model.write import to_bytes
@@ -165,7 +165,8 @@ class Judge:
                 if fault := self.strictness.fault(site, theirs[index], value, step.inputs):
                     kind = "shape" if theirs[index].shape != value.shape else "value"
                     message = f"Node {site.index} ({site.op}) on {self.backend.name} gives {fault}."
-                    return self._known(site, "wrong") or Outcome("differs", kind, site.op, message)
+                    known = (self._known(suspect, "wrong") for suspect in _suspects(site))
+                    return next(filter(None, known), Outcome("differs", kind, site.op, message))
                 frame.values[index] = theirs[index]
         return None
 
@@ -204,6 +205,12 @@ class _Called:
             return Run(failure=Failure("crash", f"It gave {len(results)} of {len(model.main.outputs)} outputs."))
         results = [y.astype(STRING) if y.dtype.kind == "S" else y for y in results]
         return Run(dict(zip(model.main.outputs, results, strict=True)))
+
+
+def _suspects(site: Site) -> list[Site]:
+    """A boolean scalar that was never written may read back as right, and still not act so."""
+    positions = (n for n in range(len(site.node.inputs)) if site.has_input(n) and site.input(n).dtype == BOOL)
+    return [site, *filter(None, (site.producer(n) for n in positions if site.input(n).dims == ()))]
 
 
 def _showing_every_result(model: Model) -> Model:

@@ -91,8 +91,8 @@ def variable(s: Sketch, op: str, dtype: DType) -> None:
 @generates({"HASHTABLE HASHTABLE_IMPORT HASHTABLE_FIND HASHTABLE_SIZE": "int64 string"}, alone=True)
 def hashtable(s: Sketch, op: str, dtype: DType) -> None:
     entry_type, count = t.STRING if dtype == t.INT64 else t.INT64, s.dim(6)
-    options = {"table_id": s.c.up_to(3), "key_dtype": dtype, "value_dtype": entry_type}
-    (table,) = s.b.ops("HASHTABLE", outputs=[Spec(t.RESOURCE).like([1])], **options)
+    handle = Spec(t.RESOURCE).like([1])
+    (table,) = s.b.ops("HASHTABLE", outputs=[handle], table_id=s.c.up_to(3), key_dtype=dtype, value_dtype=entry_type)
     for _ in range(s.dim(2)):
         s.node("HASHTABLE_IMPORT", table, s.tensor([count], dtype, span=(-3, 3)), s.tensor([count], entry_type), out=[])
     wanted = s.tensor(s.shape((1, 3), empty=False), dtype, span=(-4, 4), fed=90)

@@ -82,8 +82,10 @@ def _window(s: Sketch, space: Sequence[int], dilate: bool = True) -> tuple[list[
 
 def _image(s: Sketch, dtype: DType, rank: int = 4) -> Value:
     batch = 0 if s.rare(2) else s.c.pick(1, 1, 2, 3)
-    space = [s.dim(7 if rank == 4 else 4) for _ in range(rank - 2)]
-    return s.operand(dtype, rank, shape=[batch, *space, s.dim(18 if s.c.chance(15) else 4)])
+    space, channels = [s.dim(7 if rank == 4 else 4) for _ in range(rank - 2)], s.dim(18 if s.c.chance(15) else 4)
+    if rank == 4 and s.rare(4):  # kernels take other paths on large or deep images
+        space, channels = ([s.dim(60), s.dim(60)], channels) if s.c.chance() else (space, s.dim(400))
+    return s.operand(dtype, rank, shape=[batch, *space, channels])
 
 
 @generates({"CONV_2D": NARROW})
@@ -193,7 +195,8 @@ def fully_connected(s: Sketch, op: str, dtype: DType) -> None:
     if dtype in _PACKED_FORMS and s.rare(20):
         s.c.pick(*_PACKED_FORMS[dtype])(s, op, dtype)
         return
-    x, keep = s.operand(dtype, (1, 4), empty=False), s.c.chance()
+    x = s.operand(dtype, (1, 4), shape=[s.dim(40), s.dim(1500)] if s.rare(4) else None, empty=False)
+    keep = s.c.chance()
     depth = math.prod(x.shape[-1 if keep else -s.dim(min(x.rank, 2)) :])
     layer = _layer(s, op, x, [s.dim(9), depth], 0)
     options = {"keep_num_dims": keep, "asymmetric_quantize_inputs": s.c.chance() and dtype == t.FLOAT32}

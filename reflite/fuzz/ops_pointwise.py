@@ -76,7 +76,8 @@ def complex_part(s: Sketch, op: str, dtype: DType) -> None:
 
 
 def _pair(s: Sketch, dtype: DType, rescaled: bool = False, plain: bool = False) -> tuple[Value, Value]:
-    a = s.operand(dtype, plain=plain)
+    # Kernels take other paths on large tensors.
+    a = s.operand(dtype, shape=[s.dim(200), s.dim(300)] if s.rare(2) else None, plain=plain)
     b = s.like(a, s.broadcastable(a.shape), rescaled)
     return (b, a) if s.c.chance(30) else (a, b)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from reflite.fuzz.choices import Choices
@@ -15,6 +14,7 @@ QUANTIZED = (t.UINT8, t.INT8, t.INT16)
 UNCARRIED = (t.BFLOAT16, t.INT4, t.UINT4, t.INT2, t.FLOAT8_E4M3FN, t.FLOAT8_E5M2)
 """The official Python interface can neither feed nor read these."""
 Span = tuple[float, float]
+_LARGEST = {t.BFLOAT16: (2 - 2**-7) * 2.0**127}
 _WORDS = (b"a", b"b", b"", b"ab", b"the quick", b"\xc3\xa9", b"A")
 _FLOAT_EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 0.49999997, 100.0, -100.0, 1e-20, 3e9, -1e20, np.inf, -np.inf, np.nan)
 
@@ -34,7 +34,7 @@ def draw_values(c: Choices, shape: Sequence[int], dtype: DType, span: Span | Non
         if span is None and c.chance(30):
             grid = c.pick(2, 2, 128)  # gives equal values, zeros, and exact halves of a step
             values = np.asarray(np.round(grid * values) / grid)
-        extremes = np.array([*_FLOAT_EDGES, float(ml_dtypes.finfo(dtype).max)])
+        extremes = np.array([*_FLOAT_EDGES, _LARGEST.get(dtype) or np.finfo(dtype).max])
     else:
         least, most = integer_range(dtype)
         reach = most + 1 if dtype.itemsize <= 2 and not c.chance(15) else c.pick(100, 3)

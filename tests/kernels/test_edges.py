@@ -27,6 +27,7 @@ AGREEING = [
     node("FULLY_CONNECTED", Fed(HALVES), Const(np.eye(5, dtype=np.int8), Q(1)), asymmetric_quantize_inputs=True),
 ]
 REFUSED = [
+    (node("DEPTHWISE_CONV_2D", fed([0, 1, 1, 1]), Const(np.ones([1] * 4, np.int8), Q(1)), [0.0]), "no empty batch"),
     (node("SLICE", fed([2]), [0, 0], [1, 1]), "one entry for each axis"),
     (node("SLICE", fed([2]), [0], np.array([1], np.int64)), "mix int32 and int64"),
     *((node(op, fed([2]), dtype=np.int32), "mix float32 and int32") for op in ("SIGN", "SIN", "COS", "SQUARE")),
