@@ -15,7 +15,7 @@ REFLITE = (sys.executable, "-m", "reflite")
 class Cost(NamedTuple):
     seconds: float
     private_mb: float
-    """The most anonymous memory seen, children included. Mapped weights are the system's to drop, so they do not count."""
+    """The most anonymous memory seen, children included. Mapped weights do not count."""
 
 
 def cost_of(command: Sequence[object], threads: int = 1, watch_memory: bool = True) -> Cost:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class Official:
         wanted = dict.fromkeys([*graph.outputs, *(graph.producers.keys() - never_written(model) if keep_all else ())])
         readable = [index for index in wanted if graph.tensors[index].dtype not in OPAQUE]  # those can segfault
         shapes = [list(value.shape) for value in inputs]
+        if keep_all and self.release:  # asked to preserve tensors, 2.14 overwrites some all the same
+            model = model.with_subgraph(0, replace(graph, outputs=tuple(readable)))
         return self._ask(model, inputs, shapes=shapes, invoke=True, keep_all=keep_all, tensors=readable)
 
     def allocate(self, model: Model, shapes: Sequence[Sequence[int]]) -> Run:

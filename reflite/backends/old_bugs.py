@@ -1,88 +1,21 @@
-"""Models that an old release loads and then gets wrong. Each bug is stated once: who has it, where, and its replay."""
+"""The known bugs of old releases, each measured on the real ones. bench/sweep_releases.py looks for more."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from reflite.backends.releases import RELEASES, Release, release_named
-from reflite.errors import OpError, UnknownOpError
-from reflite.kernels.contract import OPS, Op, OpFunction, Prepared
-from reflite.kernels.dtypes import INT8, INT16, INT32, INT64, Array
+from reflite.backends.bug import REGISTERED, Bug, bug
+from reflite.backends.releases import Release
+from reflite.kernels.contract import Op, OpFunction, Prepared
+from reflite.kernels.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array
+from reflite.kernels.fused import Activation
 from reflite.kernels.spec import Spec
 from reflite.runtime.plan import Plan
-from reflite.runtime.site import Site, sites_of
+from reflite.runtime.site import Site
 
-Effect = Literal["wrong", "abort", "error"]
-Affects = Callable[[Site], object]
-
-
-@dataclass(frozen=True)
-class Bug:
-    code: str
-    ops: tuple[str, ...]
-    first: Release
-    last: Release
-    effect: Effect
-    says: str
-    """What is special about the node, and what `{releases}` make of it."""
-    affects: Affects
-    replay: OpFunction | None = None
-    """An alteration of the op that does what the release does. Failures need none."""
-    log: str | None = None
-    """A pattern for what the release prints."""
-
-    def is_in(self, release: Release) -> bool:
-        return self.first <= release <= self.last
-
-    @property
-    def releases(self) -> str:
-        return f"up to {self.last}" if self.first == RELEASES[0] else f"{self.first} to {self.last}"
-
-    @property
-    def fixed_in(self) -> Release:
-        return RELEASES[self.last.age + 1]
-
-    @property
-    def description(self) -> str:
-        return self.says.format(releases=f"Runtimes {self.releases}")
-
-    def sites(self, plans: Sequence[Plan]) -> list[Site]:
-        return [
-            site for plan in plans for site in sites_of(plan, *self.ops) if _is_checkable(site) and self.affects(site)
-        ]
-
-    def kernel(self, op: str) -> Op:
-        return OPS[op].altered(self.replay or self._give_up)
-
-    def _give_up(self, original: OpFunction, *inputs: Spec | None) -> Prepared:
-        def run(*arrays: Array | None) -> Array:
-            if self.effect == "wrong":
-                raise UnknownOpError(f"reflite cannot replay the wrong values here. {self.description.rstrip('.')}")
-            raise OpError(self.description.rstrip("."))
-
-        return original(*inputs)._replace(run=run)
-
-
-BUGS: dict[str, Bug] = {}
-
-
-def bug(
-    code: str,
-    *ops: str,
-    until: str,
-    effect: Effect,
-    says: str,
-    since: str = RELEASES[0].series,
-    replay: OpFunction | None = None,
-    log: str | None = None,
-) -> Callable[[Affects], Affects]:
-    def register(affects: Affects) -> Affects:
-        BUGS[code] = Bug(code, ops, release_named(since), release_named(until), effect, says, affects, replay, log)
-        return affects
-
-    return register
+BUGS = REGISTERED
 
 
 def bugs_in(release: Release) -> Iterator[Bug]:
@@ -92,10 +25,6 @@ def bugs_in(release: Release) -> Iterator[Bug]:
 def replayed_kernels(bugs: Sequence[Bug], plans: Sequence[Plan]) -> dict[tuple[int, int], Op]:
     """Overrides that make a program behave as a release with these bugs."""
     return {(site.plan.number, site.index): known.kernel(site.op) for known in bugs for site in known.sites(plans)}
-
-
-def _is_checkable(site: Site) -> bool:
-    return site.plan.stages[site.index] is not None
 
 
 def _read_as_int32(original: OpFunction, x: Spec, paddings: Spec, *fill: Spec | None) -> Prepared:
@@ -145,46 +74,225 @@ def per_channel_dense(site: Site) -> bool:
 
 
 @bug(
+    "plain-int16-mul",
+    "MUL",
+    until="2.12",
+    effect="wrong",
+    says="It multiplies int16 tensors that are not quantized. {releases} silently give other values.",
+)
+@bug(
     "plain-int16-add",
     "ADD",
     until="2.12",
     effect="abort",
     says="It adds int16 tensors that are not quantized. {releases} abort the process on that.",
 )
-def plain_int16_add(site: Site) -> bool:
+def plain_int16(site: Site) -> bool:
     return site.output.dtype == INT16 and site.output.quant is None
 
 
+def _broadcasts_beyond(site: Site, rank: int) -> bool:
+    return len(site.output.dims or ()) > rank and len({spec.dims for spec in site.inputs}) > 1
+
+
+def _has_fast_broadcast(site: Site) -> bool:
+    """The float and 8-bit kernels manage any rank if each operand stretches over at most one run of axes."""
+    if site.output.dtype not in (FLOAT32, INT8, UINT8) or not all(spec.dims is not None for spec in site.inputs):
+        return False
+    a, b = ((1,) * (site.output.rank - spec.rank) + spec.shape for spec in site.inputs)
+    roles = "".join("=" if x == y else "a" if x == 1 else "b" for x, y in zip(a, b, strict=True) if (x, y) != (1, 1))
+    return re.fullmatch("=*(a*=*b*|b*=*a*)=*", roles) is not None
+
+
+_ABORTS = "It broadcasts in more than {} dimensions. {{releases}} abort the process on that, unless XNNPACK takes it."
+
+
+@bug("rank-5-add", "ADD", until="2.12", effect="abort", says=_ABORTS.format("four"))
+@bug("rank-5-mul", "MUL", until="2.14", effect="abort", says=_ABORTS.format("four"))
+def slow_rank_5_broadcast(site: Site) -> bool:
+    return _broadcasts_beyond(site, 4) and not _has_fast_broadcast(site)
+
+
+@bug("rank-5-select", "SELECT_V2", until="2.9", effect="abort", says=_ABORTS.format("four"))
 @bug(
     "rank-5-broadcast",
-    "ADD",
-    until="2.12",
+    *("POW", "FLOOR_DIV", "FLOOR_MOD", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    until="2.21",
     effect="abort",
-    says="It broadcasts in more than four dimensions. {releases} abort the process on that, unless XNNPACK takes it.",
+    says=_ABORTS.format("four"),
+)
+@bug(
+    "rank-5-squared-difference",
+    "SQUARED_DIFFERENCE",
+    until="2.21",
+    spared=("2.15", "2.16", "2.17", "litert-1.0"),
+    effect="abort",
+    says=_ABORTS.format("four"),
 )
 def rank_5_broadcast(site: Site) -> bool:
-    return len(site.output.dims or ()) > 4 and site.input(0).dims != site.input(1).dims
+    return _broadcasts_beyond(site, 4)
+
+
+@bug("rank-6-sub", "SUB", until="2.14", effect="abort", says=_ABORTS.format("five"))
+@bug("rank-6-extreme", "MAXIMUM", "MINIMUM", until="2.21", effect="abort", says=_ABORTS.format("five"))
+@bug(
+    "rank-6-div",
+    "DIV",
+    until="2.21",
+    spared=("2.15", "2.16", "2.17", "litert-1.0"),
+    effect="abort",
+    says=_ABORTS.format("five"),
+)
+def rank_6_broadcast(site: Site) -> bool:
+    return _broadcasts_beyond(site, 5)
+
+
+_DIV_LOG = r"Div only supports|Unsupported combination of input and output types in Div"
 
 
 @bug(
     "int8-div",
     "DIV",
-    until="2.17",
+    until="litert-1.3",
     effect="error",
     says="It divides int8 tensors. {releases} allocate that, and then fail at invoke.",
-    log=r"Div only supports|Unsupported combination of input and output types in Div",
+    log=_DIV_LOG,
 )
 def int8_div(site: Site) -> bool:
     return site.output.dtype == INT8
 
 
 @bug(
+    "int16-div",
+    "DIV",
+    until="2.20",
+    effect="error",
+    says="It divides int16 tensors. {releases} allocate that, and then fail at invoke.",
+    log=_DIV_LOG,
+)
+@bug(
+    "int16-space-to-batch",
+    "SPACE_TO_BATCH_ND",
+    "BATCH_TO_SPACE_ND",
+    until="2.12",
+    effect="error",
+    says="It moves int16 values. {releases} allocate that, and then fail at invoke.",
+    log="is currently not supported by",
+)
+def is_int16(site: Site) -> bool:
+    return site.output.dtype == INT16
+
+
+@bug(
     "hybrid-transpose-conv",
     "TRANSPOSE_CONV",
-    until="2.15",
+    until="2.16",
     effect="error",
     says="It is dynamic-range (hybrid): float input with int8 weights. {releases} refuse that with a type error.",
     log=r"weights->type != input->type",
 )
 def hybrid_transpose_conv(site: Site) -> bool:
-    return site.input(1).dtype == INT8 and site.input(2).dtype != INT8 and site.input(2).quant is None
+    return site.input(1).dtype == INT8 and site.input(2).dtype == FLOAT32
+
+
+_ONE_SCALE = "It is dynamic-range, with a weight scale for each channel. {releases} silently give wrong values."
+
+
+@bug("per-channel-hybrid-dense", "FULLY_CONNECTED", until="2.15", effect="wrong", says=_ONE_SCALE)
+@bug("per-channel-matmul", "BATCH_MATMUL", until="2.18", effect="wrong", says=_ONE_SCALE)
+@bug("per-channel-embedding", "EMBEDDING_LOOKUP", until="2.17", effect="wrong", says=_ONE_SCALE)
+def per_channel_hybrid(site: Site) -> bool:
+    quant = site.input(1).quant
+    return site.output.dtype == FLOAT32 and quant is not None and quant.per_channel and not _is_versioned(site, 12)
+
+
+def _is_versioned(site: Site, version: int) -> bool:
+    """A node that declares the version for its feature is refused when the file loads, which is another finding."""
+    return site.node.version >= version
+
+
+@bug(
+    "ignored-activation",
+    "TRANSPOSE_CONV",
+    until="2.11",
+    effect="wrong",
+    says="It has a fused activation, but declares a version from before those. {releases} silently leave it out.",
+    replay=lambda original, *inputs: original(*inputs, activation=Activation.NONE),
+)
+def ignored_activation(site: Site) -> bool:
+    return site.option("activation") != "NONE" and not _is_versioned(site, 4)
+
+
+@bug(
+    "quantized-sum",
+    "SUM",
+    until="2.13",
+    effect="wrong",
+    says="Its input and output share a scale. {releases} then add the stored integers as they are, so zero points "
+    "count many times and large sums wrap around.",
+)
+def quantized_sum(site: Site) -> bool:
+    return (
+        site.output.dtype in (INT8, UINT8)
+        and site.output.quant is not None
+        and site.output.quant == site.input(0).quant
+    )
+
+
+@bug(
+    "int16-sum",
+    "SUM",
+    until="litert-1.2",
+    effect="error",
+    says="It sums int16 values into another scale. {releases} allocate that, and then fail at invoke.",
+    log=r"params\.(scale|zero_point)",
+)
+def int16_sum(site: Site) -> bool:
+    return site.output.dtype == INT16 and site.output.quant != site.input(0).quant
+
+
+@bug(
+    "reverse-several-axes",
+    "REVERSE_V2",
+    until="2.14",
+    effect="wrong",
+    says="It reverses several axes. {releases} silently give other values.",
+)
+def reverse_several_axes(site: Site) -> bool:
+    return site.input(1).is_static and (site.input(1).size or 0) > 1
+
+
+@bug(
+    "negative-permutation",
+    "TRANSPOSE",
+    until="2.12",
+    effect="error",
+    says="Its permutation counts an axis from the end. {releases} refuse that.",
+    log="permutations array is out of bounds",
+)
+def negative_permutation(site: Site) -> bool:
+    return site.input(1).has_value and bool((site.input(1).value < 0).any())
+
+
+@bug(
+    "dilated-pointwise-conv3d",
+    "CONV_3D",
+    until="litert-2.2",
+    effect="wrong",
+    says="It has a 1x1x1 filter with a dilation. {releases} silently give other values.",
+)
+def dilated_pointwise_conv3d(site: Site) -> bool:
+    dilated = any(site.option(f"dilation_{axis}_factor") > 1 for axis in "dhw")
+    return dilated and (site.input(1).dims or ())[:3] == (1, 1, 1)
+
+
+@bug(
+    "bool-scatter",
+    "SCATTER_ND",
+    until="2.9",
+    effect="error",
+    says="It scatters booleans. {releases} refuse that.",
+    log="not supported by scatter_nd",
+)
+def bool_scatter(site: Site) -> bool:
+    return site.output.dtype == BOOL

@@ -46,8 +46,10 @@ _OLDEST_FIRST = (
     *(("ai-edge-litert", v) for v in ("1.2.0", "1.3.0", "1.4.0")),
     ("tensorflow-cpu", "2.20.0"),
     *(("ai-edge-litert", v) for v in ("2.0.3", "2.1.0")),
-    *(("tensorflow-cpu", v) for v in ("2.21.0", "2.22.0")),
-    *(("ai-edge-litert", v) for v in ("2.2.0", "2.3.0", "2.4.1")),
+    ("tensorflow-cpu", "2.21.0"),
+    ("ai-edge-litert", "2.2.0"),
+    ("tensorflow-cpu", "2.22.0"),
+    *(("ai-edge-litert", v) for v in ("2.3.0", "2.4.1")),
 )
 RELEASES = tuple(Release(age, *release) for age, release in enumerate(_OLDEST_FIRST))
 CURRENT = RELEASES[-1]

@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` is quick.
 """
 
+import gc
 import os
 import sys
 
@@ -14,6 +15,8 @@ def main() -> int:
     from reflite.cli.app import app
     from reflite.cli.console import CANNOT, complain
 
+    # A graph is millions of long-lived objects, which frequent collections would scan over and over.
+    gc.set_threshold(100_000, 50, 100)
     try:
         try:
             app(prog_name="reflite")

@@ -8,8 +8,8 @@ from reflite.cli.debug import debug
 from reflite.cli.diff import diff
 from reflite.cli.explain import explain, fix
 from reflite.cli.fuzz import fuzz
-from reflite.cli.ops import ops
 from reflite.cli.gpu import gpu
+from reflite.cli.ops import ops
 from reflite.cli.reduce import reduce
 from reflite.cli.run import run
 from reflite.cli.shapes import shapes

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reflite.backends.old_bugs import BUGS, Bug, bugs_in
+from reflite.backends.bug import Bug
+from reflite.backends.old_bugs import BUGS, bugs_in
 from reflite.backends.releases import CURRENT, Release
 from reflite.backends.versions import accepted_versions, accepts_type, releases_accepting
 from reflite.diagnose.case import Case, check, numbers_proof, refusals, shape_chain
@@ -82,7 +83,7 @@ def appended_weights(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(**{bug.code: f"{'/'.join(bug.ops)}: {bug.description}" for bug in BUGS.values()})
+@check(**{bug.code: f"{', '.join(bug.ops)}. {bug.description}" for bug in BUGS.values()})
 def old_bugs(case: Case) -> Iterator[Finding]:
     """Without a release, a bug is worth a note only if it is silent and a release that can load the file has it."""
     release = case.target.release

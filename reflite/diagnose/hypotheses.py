@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from reflite.backends.old_bugs import BUGS, Bug, replayed_kernels
+from reflite.backends.bug import Bug
+from reflite.backends.old_bugs import BUGS, replayed_kernels
 from reflite.backends.releases import RELEASES, Release, release_named
 from reflite.backends.versions import accepted_versions, accepts_type
 from reflite.diagnose.case import Case, refusals, reproduces

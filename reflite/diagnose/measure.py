@@ -56,7 +56,7 @@ def gap_between(got: Array, expected: Array, quant: Quantization | None = None) 
             error = largest / float(np.abs(b).max(initial=_SMALLEST_PEAK))
         signal, noise, length = (float(np.linalg.norm(x)) for x in (b, a - b, a))
         cosine = float(np.vdot(a, b).real) / (length * signal) if length * signal else None
-        snr = math.inf if noise == 0 else 20 * math.log10(signal / noise) if signal else -math.inf
+        snr = float(20 * (np.log10(signal) - np.log10(noise))) if noise else math.inf
     return Gap(error, in_steps, cosine, snr)
 
 

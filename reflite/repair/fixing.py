@@ -1,14 +1,17 @@
 """Applying the repairs for what `explain` finds, one at a time, each verified."""
 
+import shutil
+import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from reflite.diagnose.case import CODES, Case
 from reflite.diagnose.explanation import Explanation, LogSource, examine, explain
 from reflite.diagnose.finding import Finding
 from reflite.diagnose.log import Log
 from reflite.errors import UsageError
-from reflite.files import PathLike, refuse_to_overwrite
+from reflite.files import PathLike, atomic_write, refuse_to_overwrite
 from reflite.model.graph import Model
 from reflite.model.read import ModelSource, load
 from reflite.model.write import save
@@ -94,13 +97,22 @@ def fix(
     case = state.case
     if not applied or case is None:
         return Fixed(None, (), tuple(rejected.values()), first.faults)
-    official = verify_officially(original, case.model, case.feed, case.target, seed)
+    official = _checked_and_written(original, case, output)
     if not official.passed:
         undone = (replace(attempt, verification=official) for attempt in applied)
         return Fixed(None, (), (*undone, *rejected.values()), first.faults, official)
-    if output is not None:
-        save(case.model, output)
     return Fixed(case.model, tuple(applied), tuple(rejected.values()), state.faults, official)
+
+
+def _checked_and_written(original: Model, case: Case, output: PathLike | None) -> Verification:
+    """The official runtime is given the very bytes that go to the user."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        save(case.model, draft := Path(scratch) / "repaired.tflite")
+        official = verify_officially(original, load(draft), case.feed, case.target, case.seed)
+        if official.passed and output is not None:
+            with draft.open("rb") as source, atomic_write(output) as file:
+                shutil.copyfileobj(source, file)
+    return official
 
 
 def _attempt(state: Explanation, finding: Finding) -> tuple[Attempt, Explanation]:

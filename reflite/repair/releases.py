@@ -1,22 +1,59 @@
 """Rewrites for an old release: around each of its bugs, and down to the op versions that it knows."""
 
+from functools import reduce
+
 from reflite.backends.releases import Release
 from reflite.backends.versions import accepted_versions
+from reflite.kernels.dtypes import BOOL, INT32
+from reflite.model.build import Ref
+from reflite.model.edit import Editor
 from reflite.repair import forms
 from reflite.repair.floats import float_version, in_float
-from reflite.repair.integers import in_a_wider_type, int32_indices
+from reflite.repair.integers import cast, in_a_wider_type, int32_indices
 from reflite.repair.ranks import has_high_rank, with_axes_merged
-from reflite.repair.rewrite import Change, Rewrite, first_of
+from reflite.repair.rewrite import Change, Rewrite, again, first_of
 from reflite.runtime.site import Site
 
-AROUND_BUG: dict[str, Rewrite] = {
-    "int64-paddings": int32_indices,
-    "per-channel-dense": in_float,
-    "plain-int16-add": in_a_wider_type,
-    "rank-5-broadcast": with_axes_merged,
-    "int8-div": in_float,
-    "hybrid-transpose-conv": in_float,
+
+def _one_axis_at_a_time(site: Site) -> Change | None:
+    def reverse(b: Editor) -> Ref:
+        return reduce(lambda x, axis: again(b, x, [axis])[0], site.input(1).value.tolist(), b.operand(0))
+
+    return Change("reverse one axis at a time", {site.index: reverse}) if site.input(1).has_value else None
+
+
+def _counted_from_the_start(site: Site) -> Change:
+    order = site.input(1).value % site.input(1).value.size
+    return Change("count the axes from the start", {site.index: lambda b: b.keep({1: order})})
+
+
+def _undilated(site: Site) -> Change:
+    ones = {f"dilation_{axis}_factor": 1 for axis in "dhw"}
+    return Change("drop the dilation of a 1x1x1 filter", {site.index: lambda b: again(b, *b.operands(), **ones)})
+
+
+def _scattered_as_integers(site: Site) -> Change:
+    def scatter(b: Editor) -> Ref:
+        counts = b.op("SCATTER_ND", b.operand(0), cast(b, b.operand(1), INT32), b.operand(2), dtype=INT32)
+        return cast(b, counts, BOOL)
+
+    return Change("scatter the booleans as int32", {site.index: scatter})
+
+
+_CODES: dict[Rewrite, str] = {
+    int32_indices: "int64-paddings",
+    in_a_wider_type: "plain-int16-add plain-int16-mul",
+    with_axes_merged: "rank-5-add rank-5-mul rank-5-select rank-5-broadcast rank-5-squared-difference rank-6-sub "
+    "rank-6-extreme rank-6-div",
+    first_of(in_float, in_a_wider_type): "per-channel-dense per-channel-hybrid-dense per-channel-matmul "
+    "per-channel-embedding hybrid-transpose-conv int8-div int16-div int16-space-to-batch quantized-sum int16-sum",
+    forms.activation_apart: "ignored-activation",
+    _one_axis_at_a_time: "reverse-several-axes",
+    _counted_from_the_start: "negative-permutation",
+    _undilated: "dilated-pointwise-conv3d",
+    _scattered_as_integers: "bool-scatter",
 }
+AROUND_BUG = {code: rewrite for rewrite, codes in _CODES.items() for code in codes.split()}
 
 
 def lowered_for(release: Release) -> Rewrite:
