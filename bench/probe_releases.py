@@ -1,6 +1,6 @@
 """Ask every real release which op versions and tensor types it loads, and rewrite the table that reflite ships.
 
-    python bench/probe_releases.py
+    python -m bench.probe_releases
 
 It installs each release once (about 10 GB in all; see REFLITE_CACHE).
 """

@@ -24,7 +24,7 @@ from reflite.kernels.quantization import power_of_two, ratio, saturate, scale_of
 from reflite.kernels.requantization import widened
 from reflite.kernels.shape import broadcast_shapes
 from reflite.kernels.spec import Spec
-from reflite.kernels.tables import in_float64, logistic_int16, sampled, tabulated, tanh_int16
+from reflite.kernels.tables import as_in_c, logistic_int16, sampled, tabulated, tanh_int16
 from reflite.kernels.unary import HALVES, elementwise, is_quantized
 
 
@@ -106,19 +106,20 @@ def _leak(x: Array, slope: Array, gentle: bool) -> Array:
 @op("ELU")
 def elu(x: Spec, *, out: Spec) -> Prepared:
     """x, or exp(x) - 1 where x is negative."""
+    quantized = is_quantized(x, out, FLOAT32, INT8)
+    expm1 = as_in_c("expm1") if quantized else np.expm1
 
     def real(x: Array) -> Array:
-        return np.where(x < 0, np.expm1(x), x)
+        return np.where(x < 0, expm1(x), x)
 
-    return elementwise(x, sampled(in_float64(real), x, out) if is_quantized(x, out, FLOAT32, INT8) else real)
+    return elementwise(x, sampled(real, x, out) if quantized else real)
 
 
 @op("GELU")
 def gelu(x: Spec, *, out: Spec, approximate: bool) -> Prepared:
     """x times the normal distribution function of x, or the usual approximation of that by tanh."""
     quantized = is_quantized(x, out, FLOAT32, FLOAT16, UINT8, INT8, INT16)
-    tanh = _tanh_as_in_c if quantized else np.tanh
-    erfc = in_float64(np.vectorize(math.erfc)) if quantized else _erfc
+    tanh, erfc = (as_in_c("tanh"), as_in_c("erfc")) if quantized else (np.tanh, _erfc)
     half, cubic, gain = np.array([0.5, 0.044715, math.sqrt(2 / math.pi)], np.float32)
 
     def real(x: Array) -> Array:
@@ -186,7 +187,7 @@ def logistic(x: Spec, *, out: Spec) -> Prepared:
     require(scale_of(out) == 1 / steps, f"its output has scale {scale_of(out):g}, but must have 1/{steps}")
     if x.dtype == INT16:
         return _sigmoid_16(logistic_int16, x, plain_exponents=(-12,))
-    return elementwise(x, sampled(lambda x: one / (one + in_float64(np.exp)(-x)), x, out))
+    return elementwise(x, sampled(lambda x: one / (one + as_in_c("exp")(-x)), x, out))
 
 
 @op("TANH")
@@ -197,14 +198,7 @@ def tanh(x: Spec, *, out: Spec) -> Prepared:
     if x.dtype == INT16:
         require(power_of_two(out) == -15, f"its output has scale {scale_of(out):g}, but must have 1/32768")
         return _sigmoid_16(tanh_int16, x, plain_exponents=(-12, -11))
-    return elementwise(x, sampled(_tanh_as_in_c, x, out))
-
-
-def _tanh_as_in_c(x: Array) -> Array:
-    """float32 tanh by way of expm1, with the roundings of the C library that fills the official tables."""
-    one, two, size = np.float32(1), np.float32(2), np.abs(x)
-    t = in_float64(np.expm1)(np.where(size < 1, -two, two) * size)
-    return np.asarray(np.copysign(np.where(size < 1, -t / (t + two), one - two / (t + two)), x))
+    return elementwise(x, sampled(as_in_c("tanh"), x, out))
 
 
 def _sigmoid_16(function: Callable[..., Array], x: Spec, plain_exponents: tuple[int, ...]) -> Prepared:

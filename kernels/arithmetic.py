@@ -226,7 +226,13 @@ def power(a: Spec, b: Spec) -> Prepared:
             return np.asarray(np.power(a, b))
         return to_int32(np.power(a, b, dtype=FLOAT64)).astype(INT32)
 
-    return Prepared([broadcast(a, b, FLOAT32, INT32)], whole if a.dtype == INT32 else np.power)
+    return Prepared([broadcast(a, b, FLOAT32, INT32)], whole if a.dtype == INT32 else real_power)
+
+
+def real_power(a: Array, b: Array) -> Array:
+    if (halves := b == 0.5).any():  # NumPy may take a square root, which differs from the power at -inf and -0
+        a = np.where(halves & ((a == -np.inf) | (a == 0)), np.abs(a), a)
+    return np.asarray(np.power(a, b))
 
 
 @op("MAXIMUM")

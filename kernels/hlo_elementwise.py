@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reflite.kernels import dtypes as t
+from reflite.kernels.arithmetic import real_power
 from reflite.kernels.checks import require, require_same_type, require_type
 from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import Array, DType
@@ -82,7 +83,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype not in SIGNED:
-        return np.asarray(base**exponent)
+        return real_power(base, exponent) if base.dtype in t.FLOATS else np.asarray(base**exponent)
     # Only 1 and -1 have whole reciprocals.
     powers = base ** np.where(exponent < 0, exponent % 2, exponent).astype(base.dtype)
     return np.where((exponent < 0) & (abs(base) != 1), np.zeros_like(base), powers)

@@ -1,5 +1,8 @@
 """Functions of narrow integers, worked out once for every possible argument and then looked up."""
 
+import ctypes
+import math
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -77,9 +80,16 @@ def interpolate(table: Array, x: Array) -> Array:
     return np.asarray(table[index] + ((slope * (x & 127) + 64) >> 7)).astype(INT16)
 
 
-def in_float64(function: Unary) -> Unary:
-    """NumPy's float32 functions can be an ulp or two from the C library's, which is enough to change a table."""
-    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+@cache
+def as_in_c(name: str) -> Unary:
+    """A float32 function of the system's C library, which fills the official tables. A last bit can change one."""
+    try:
+        function = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)[f"{name}f"]
+    except (OSError, AttributeError):
+        exact = np.vectorize(math.erfc) if name == "erfc" else getattr(np, name)
+        return lambda x: exact(x.astype(np.float64)).astype(np.float32)
+    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
+    return np.vectorize(function, [np.float32])
 
 
 def logistic_int16(x: Array, multiplier: int, shift: int) -> Array:

@@ -18,7 +18,7 @@ from reflite.kernels.quantization import (
     zero_point_of,
 )
 from reflite.kernels.spec import Spec
-from reflite.kernels.tables import Unary, in_float64, sampled, tabulated
+from reflite.kernels.tables import Unary, as_in_c, sampled, tabulated
 
 HALVES = (FLOAT16, BFLOAT16)
 
@@ -80,7 +80,7 @@ def absolute(x: Spec, *, out: Spec) -> Prepared:
 @op("EXP")
 def exp(x: Spec, *, out: Spec) -> Prepared:
     """e to the power x."""
-    return elementwise(x, sampled(in_float64(np.exp), x, out) if is_quantized(x, out, FLOAT32, INT8, INT16) else np.exp)
+    return elementwise(x, sampled(as_in_c("exp"), x, out) if is_quantized(x, out, FLOAT32, INT8, INT16) else np.exp)
 
 
 @op("LOG")
@@ -89,7 +89,7 @@ def log(x: Spec, *, out: Spec) -> Prepared:
     if not is_quantized(x, out, FLOAT32, INT8, INT16):
         return elementwise(x, np.log)
     lowest = np.float32(integer_range(out.dtype)[0] - zero_point_of(out)) * np.float32(scale_of(out))
-    return elementwise(x, sampled(lambda real: np.where(real > 0, in_float64(np.log)(real), lowest), x, out))
+    return elementwise(x, sampled(lambda real: np.where(real > 0, as_in_c("log")(real), lowest), x, out))
 
 
 @op("SQRT")

@@ -8,6 +8,7 @@ import numpy as np
 from reflite.diagnose import divergences_layers
 from reflite.diagnose.divergence import DIVERGENCES, KnownDivergence, divergence
 from reflite.kernels import dtypes as t
+from reflite.kernels.dtypes import Array
 from reflite.kernels.spec import Quantization
 from reflite.runtime.site import Site
 
@@ -83,6 +84,42 @@ def arg_extreme_nan(site: Site) -> bool:
         return False
     length, *inner = x.shape.static[axis.value.item() :]
     return length >= 4 and math.prod(inner) == 1
+
+
+def _nan_by_result(site: Site) -> Array:
+    """Where a reduction's input is NaN, with a column for each result."""
+    x, axes = site.inputs
+    if x.dtype != t.FLOAT32 or not x.size or not x.rank:
+        return np.zeros((1, 1), bool)
+    reduced = sorted({axis % x.rank for axis in axes.value.ravel().tolist()})
+    count = math.prod(x.shape.static[axis] for axis in reduced)
+    return np.moveaxis(np.isnan(x.value), reduced, range(len(reduced))).reshape(count, -1)
+
+
+@divergence(
+    "leading-nan",
+    "REDUCE_MAX REDUCE_MIN",
+    "wrong",
+    "Over all axes, NaN in the first place becomes the result. In any other place, it is passed over.",
+    lambda b: b.one("REDUCE_MAX", b.fed([math.nan, 1]), [0]),
+    kernels="reference",
+)
+def leading_nan(site: Site) -> bool:
+    nan = _nan_by_result(site)
+    return nan.shape[1] == 1 and bool(nan[0, 0])
+
+
+@divergence(
+    "later-nan",
+    "REDUCE_MAX REDUCE_MIN",
+    "wrong",
+    "NaN hides the values before it, and is the result if it comes last. In the first place, it is passed over.",
+    lambda b: b.one("REDUCE_MAX", b.fed([3, math.nan, 1]), [0]),
+    kernels="builtin xnnpack",
+)
+def later_nan(site: Site) -> bool:
+    nan = _nan_by_result(site)
+    return bool(nan[1:].any() or nan[-1].any())
 
 
 @divergence(

@@ -138,7 +138,7 @@ class Judge:
     ) -> Outcome:
         index = failure.node if failure.node is not None and failure.node < len(sites) else None
         expected = failure.kind == "error" and not self.takes_everything
-        if index is None and len(sites) > 1 and not expected and failure.kind != "timeout":
+        if index is None and len(sites) > 1 and not expected:
             index = first_bad_node(backend, model, inputs, lambda run: run.failure is not None)
         site = sites[index or 0]
         # A wrong shape or value can make a later node fail.

@@ -53,6 +53,8 @@ def _weights(s: Sketch, shape: Sequence[int], dtype: DType, axis: int | None) ->
 def _layer(s: Sketch, op: str, x: Value, shape: Sequence[int], axis: int, by_channel: bool = False) -> _Layer:
     """Weights, a bias and an output that suit the input, in float, integer or dynamic-range arithmetic."""
     dtype = s.c.pick(*types(_WEIGHT_TYPES[op].get(x.dtype, "uint8")))
+    if x.dtype == t.FLOAT32 and not x.array.size and op in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+        dtype = t.FLOAT32  # their dynamic-range forms take no empty batch
     by_channel = s.c.chance() or (by_channel and x.dtype == t.FLOAT32)
     weights, fed = _weights(s, shape, dtype, axis if by_channel else None), 15 * s.rare(100)
     options: dict[str, Any] = {"activation": s.activation()}

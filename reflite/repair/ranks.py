@@ -27,7 +27,7 @@ Shape = Sequence[int]
 
 
 def has_high_rank(site: Site) -> bool:
-    return any(len(spec.dims or ()) > MOST_AXES for spec in (*site.inputs, *site.plan.outputs_of(site.index)))
+    return any(len(spec.dims or ()) > MOST_AXES for spec in (*site.inputs, *site.outputs))
 
 
 def rank_repair(sites: Sequence[Site]) -> Repair | None:
@@ -63,7 +63,7 @@ def _joined_reshapes(site: Site) -> Change | None:
 
 
 def with_axes_merged(site: Site) -> Change | None:
-    specs = [*site.inputs, *site.plan.outputs_of(site.index)]
+    specs = [*site.inputs, *site.outputs]
     if not site.is_sound or not all(s.is_static and not (s.quant and s.quant.per_channel) for s in specs):
         return None
     compute = _merged_form(site)

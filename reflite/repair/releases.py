@@ -73,7 +73,7 @@ def lowered_for(release: Release) -> Rewrite:
 
 def _overstated(site: Site, release: Release) -> Change | None:
     """A node of plain float32 and int32, with no newer option, does not use the version that it declares."""
-    specs = [*site.inputs, *site.plan.outputs_of(site.index)]
+    specs = [*site.inputs, *site.outputs]
     if any(spec.dtype.name not in ("float32", "int32") or spec.quant or spec.sparse for spec in specs) or site.option(
         "offset"
     ):

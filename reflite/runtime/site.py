@@ -29,13 +29,17 @@ class Site:
 
     @property
     def is_sound(self) -> bool:
-        """Its kernel accepted it, so it has the operands that its op needs."""
+        """Its kernel accepted it, if only in a run, so it has the operands that its op needs."""
         stage = self.plan.stages[self.index]
-        return stage is not None and stage.prepared is not None
+        return stage is not None and (stage.prepared is not None or any(out.has_value for out in self.outputs))
 
     @property
     def inputs(self) -> list[Spec]:
         return [spec for spec in self.plan.inputs_of(self.index) if spec is not None]
+
+    @property
+    def outputs(self) -> list[Spec]:
+        return self.plan.outputs_of(self.index)
 
     @property
     def output(self) -> Spec:

@@ -52,6 +52,13 @@ def test_explain_cites_it(code, severity):
     assert code in finding.message
 
 
+def test_it_is_cited_where_only_the_run_gives_the_shapes(runtimes):
+    b = Showing()
+    x = b.op("REDUCE_MAX", b.ramp(1, 1, 1, 1, 2, 2), b.fed([0, 1]), shape=[1, 1, 2, 2])
+    model, inputs = b.one("LOCAL_RESPONSE_NORMALIZATION", x, radius=1, bias=1, alpha=1)
+    assert any("lrn-window" in note for note in reflite.diff(model, inputs, against=runtimes["reference"]).notes)
+
+
 def test_explain_is_silent_where_only_the_values_could_tell():
     assert not reflite.explain(DIVERGENCES["hlo-extreme-nan"].reproducer().model).findings
 

@@ -17,6 +17,8 @@ LSTM_WEIGHTS = [*[SQUARE] * 7, SQUARE[0], None, None, None, *[SQUARE[0]] * 4, No
 AGREEING = [
     node("PRELU", Fed([2.0, 0.0, -1.0, 3.0]), Fed([INF, -INF, INF, NAN])),
     node("PRELU", Fed([0.0, 1.0]), Fed([-INF, 0.5])),
+    node("POW", Fed([-INF, -0.0, -1.0, 4.0]), Fed([0.5])),
+    node("GELU", Fed(np.arange(-32768, 32768, 64, dtype=np.int16), Q(9.8424e-05)), approximate=True),
     node("DIV", Fed([-(2**31), 7]), Fed([-1, -2])),
     node("MAX_POOL_2D", Fed([[[[NAN, 1.0]]]]), filter_height=1, filter_width=1),
     *(
