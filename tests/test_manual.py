@@ -28,7 +28,7 @@ def test_shown_output_is_real(cli, checkout, page):
         assert cli(*shlex.split(command)).out.startswith(shown.removesuffix("...\n")), command
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fuzzing.md"])
 def test_the_python_runs(checkout, page, monkeypatch):
     from reflite.kernels.contract import OPS
 

@@ -275,15 +275,18 @@ def negative_permutation(site: Site) -> bool:
 
 
 @bug(
-    "dilated-pointwise-conv3d",
+    "dilated-conv3d",
     "CONV_3D",
     until="litert-2.2",
     effect="wrong",
-    says="It has a 1x1x1 filter with a dilation. {releases} silently give other values.",
+    says="It is dilated. {releases} mix up its sizes, and silently give other values or write out of bounds.",
 )
-def dilated_pointwise_conv3d(site: Site) -> bool:
-    dilated = any(site.option(f"dilation_{axis}_factor") > 1 for axis in "dhw")
-    return dilated and (site.input(1).dims or ())[:3] == (1, 1, 1)
+def dilated_conv3d(site: Site) -> bool:
+    """They take the input's depth for its channels, and where they pad, the filter's depth for its height."""
+    if not site.is_sound or all(site.option(f"dilation_{axis}_factor") == 1 for axis in "dhw"):
+        return False
+    depth, height, _, channels, _ = site.input(1).shape
+    return site.input(0).shape[1] != channels or (site.option("padding") == "SAME" and depth not in (1, height))
 
 
 @bug(

@@ -325,6 +325,35 @@ def empty_softmax(site: Site) -> bool:
 
 
 @divergence(
+    "empty-wide-softmax",
+    "SOFTMAX",
+    "crash",
+    "From 8 bits to int16 with an empty last axis, it aborts.",
+    lambda b: b.one("SOFTMAX", b.fed([], t.INT8, 1 / 64), dtype=t.INT16, quant=Quantization.of(2**-16, -32768)),
+    kernels="reference",
+)
+def empty_wide_softmax(site: Site) -> bool:
+    x = site.input(0)
+    return x.dtype != site.output.dtype and x.shape[-1] == 0 and 0 not in x.shape[:-1]
+
+
+@divergence(
+    "flat-softmax",
+    "SOFTMAX",
+    "crash",
+    "In 8 bits, it aborts on a row whose likeliest class has a share of 1/512 or less.",
+    lambda b: b.one("SOFTMAX", b.fed([0] * 512, t.INT8, 1 / 64), quant=Quantization.of(1 / 256, -128)),
+    kernels="reference",
+)
+def flat_softmax(site: Site) -> bool:
+    x = site.input(0)
+    if site.output.dtype.itemsize > 1 or x.quant is None or (x.shape[-1] or 0) < 512 or not x.size:
+        return False
+    logits = x.value * np.float64(x.quant.scale * site.option("beta"))
+    return bool(np.exp(logits - logits.max(-1, keepdims=True)).sum(-1).max() >= 511.9)  # the kernel rounds each term
+
+
+@divergence(
     "exp-of-nan",
     "EXP",
     "wrong",

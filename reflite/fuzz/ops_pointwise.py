@@ -213,7 +213,7 @@ def fake_quant(s: Sketch, op: str, dtype: DType) -> None:
 
 @generates({"SOFTMAX": f"{NARROW} float16"})
 def softmax(s: Sketch, op: str, dtype: DType) -> None:
-    x = s.operand(dtype, (1, 5))
+    x = s.operand(dtype, (1, 5), shape=[s.dim(2), s.dim(3000)] if s.rare(8) else None)  # a classifier's long rows
     if dtype.itemsize == 1 and s.rare(20):
         out = Spec(t.INT16, None, Q(2**-16, -32768))
     else:
@@ -223,7 +223,7 @@ def softmax(s: Sketch, op: str, dtype: DType) -> None:
 
 @generates({"LOG_SOFTMAX L2_NORMALIZATION": "float32 uint8 int8"})
 def normalization(s: Sketch, op: str, dtype: DType) -> None:
-    x, quant = s.operand(dtype, (1, 4)), None
+    x, quant = s.operand(dtype, (1, 4), shape=[s.dim(2), s.dim(3000)] if s.rare(8) else None), None
     if x.quant:
         quant = Q(1 / 16, integer_range(dtype)[1]) if op == "LOG_SOFTMAX" else Q(1 / 128, 128 * (dtype == t.UINT8))
     s.node(op, x, out=Spec(dtype, None, quant))

@@ -1,6 +1,9 @@
 """Rewrites for an old release: around each of its bugs, and down to the op versions that it knows."""
 
+from collections.abc import Sequence
 from functools import reduce
+
+import numpy as np
 
 from reflite.backends.releases import Release
 from reflite.backends.versions import accepted_versions
@@ -27,9 +30,18 @@ def _counted_from_the_start(site: Site) -> Change:
     return Change("count the axes from the start", {site.index: lambda b: b.keep({1: order})})
 
 
-def _undilated(site: Site) -> Change:
-    ones = {f"dilation_{axis}_factor": 1 for axis in "dhw"}
-    return Change("drop the dilation of a 1x1x1 filter", {site.index: lambda b: again(b, *b.operands(), **ones)})
+def _undilated(site: Site) -> Change | None:
+    if not site.input(1).has_value:
+        return None
+    weights, factors = site.input(1).value, [f"dilation_{axis}_factor" for axis in "dhw"]
+    steps = list(map(site.option, factors))
+    spread = np.zeros([(n - 1) * step + 1 for n, step in zip(weights.shape, [*steps, 1, 1], strict=True)], np.float32)
+    spread[:: steps[0], :: steps[1], :: steps[2]] = weights
+
+    def convolve(b: Editor) -> Sequence[Ref]:
+        return again(b, b.operand(0), spread, *b.operands()[2:], **dict.fromkeys(factors, 1))
+
+    return Change("put zeros between the filter's taps, in place of the dilation", {site.index: convolve})
 
 
 def _scattered_as_integers(site: Site) -> Change:
@@ -50,7 +62,7 @@ _CODES: dict[Rewrite, str] = {
     forms.activation_apart: "ignored-activation",
     _one_axis_at_a_time: "reverse-several-axes",
     _counted_from_the_start: "negative-permutation",
-    _undilated: "dilated-pointwise-conv3d",
+    _undilated: "dilated-conv3d",
     _scattered_as_integers: "bool-scatter",
 }
 AROUND_BUG = {code: rewrite for rewrite, codes in _CODES.items() for code in codes.split()}

@@ -62,8 +62,8 @@ SAMPLES = {
     "int16-sum": one_op("SUM", steps([4, 3], np.int16), [1], quant=Q(2e-4)),
     "reverse-several-axes": one_op("REVERSE_V2", Fed(draw([2, 3, 2])), [0, 1]),
     "negative-permutation": one_op("TRANSPOSE", Fed(draw([2, 3])), [-1, 0]),
-    "dilated-pointwise-conv3d": one_op(
-        "CONV_3D", Fed(draw([1, 3, 3, 3, 2])), draw([1, 1, 1, 2, 2]), None, padding="VALID", dilation_h_factor=2
+    "dilated-conv3d": one_op(
+        "CONV_3D", Fed(draw([1, 2, 4, 3, 3])), draw([1, 2, 2, 3, 2]), None, padding="VALID", dilation_h_factor=2
     ),
     "bool-scatter": one_op("SCATTER_ND", [[0], [2]], Fed([True, True]), [4], dtype=bool),
 }
