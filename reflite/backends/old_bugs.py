@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from reflite.backends.releases import Release
 from reflite.kernels.contract import Op, OpFunction, Prepared
 from reflite.kernels.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array
 from reflite.kernels.fused import Activation
-from reflite.kernels.spec import Spec
+from reflite.kernels.spec import Quantization, Spec
+from reflite.kernels.window import Window
 from reflite.runtime.plan import Plan
 from reflite.runtime.site import Site
 
@@ -117,6 +119,7 @@ def slow_rank_5_broadcast(site: Site) -> bool:
 @bug(
     "rank-5-broadcast",
     *("POW", "FLOOR_DIV", "FLOOR_MOD", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    *("LOGICAL_AND", "LOGICAL_OR", "BITWISE_XOR", "RIGHT_SHIFT"),
     until="2.21",
     effect="abort",
     says=_ABORTS.format("four"),
@@ -131,6 +134,11 @@ def slow_rank_5_broadcast(site: Site) -> bool:
 )
 def rank_5_broadcast(site: Site) -> bool:
     return _broadcasts_beyond(site, 4)
+
+
+@bug("rank-5-prelu", "PRELU", until="2.21", effect="abort", says=_ABORTS.format("four"))
+def rank_5_prelu(site: Site) -> bool:
+    return _broadcasts_beyond(site, 4) and not (site.output.dtype == FLOAT32 and _has_fast_broadcast(site))
 
 
 @bug("rank-6-sub", "SUB", until="2.14", effect="abort", says=_ABORTS.format("five"))
@@ -287,6 +295,59 @@ def dilated_conv3d(site: Site) -> bool:
         return False
     depth, height, _, channels, _ = site.input(1).shape
     return site.input(0).shape[1] != channels or (site.option("padding") == "SAME" and depth not in (1, height))
+
+
+@bug(
+    "conv3d-transpose-padding",
+    "CONV_3D_TRANSPOSE",
+    until="2.21",
+    effect="wrong",
+    says="It pads its depth more than its height. {releases} mix the two up, and leave out the last input planes.",
+)
+def conv3d_transpose_padding(site: Site) -> bool:
+    if not site.output.is_static or any(site.option(f"dilation_{axis}_factor") > 1 for axis in "dhw"):
+        return False
+    strides = [site.option(f"stride_{axis}") for axis in "dhw"]
+    window = Window.of(site.input(1).shape.static[:3], strides, site.option("padding"))
+    depth, height, _ = window.margins(site.output.shape.static[1:4])
+    return depth[0] > height[0]
+
+
+def _zero_point_subtracted(original: Any, *inputs: Spec | None) -> Prepared:
+    *gates, hidden = original.keywords["intermediates"]
+    negated = replace(hidden, quant=Quantization.of(hidden.quant.scale, -hidden.quant.zero_point))
+    prepared: Prepared = original(*inputs, intermediates=[*gates, negated])
+    return prepared
+
+
+@bug(
+    "lstm-zero-point",
+    "LSTM",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    until="2.11",
+    effect="wrong",
+    says="It is an integer cell with no projection. {releases} subtract its output's zero point instead of adding it.",
+    replay=_zero_point_subtracted,
+)
+def lstm_zero_point(site: Site) -> bool:
+    if site.input(0).dtype != INT8 or len(site.node.intermediates) != 5 or site.has_input(16):
+        return False
+    quant = site.graph.tensors[site.node.intermediates[4]].quant
+    return quant is not None and quant.zero_point != 0
+
+
+@bug(
+    "backward-rnn-shape",
+    "BIDIRECTIONAL_SEQUENCE_RNN",
+    until="2.11",
+    effect="wrong",
+    says="It is time-major, with an output for each direction. {releases} give the backward one a batch-major shape.",
+)
+def backward_rnn_shape(site: Site) -> bool:
+    if not site.option("time_major") or site.option("merge_outputs") or len(set((site.input(0).dims or ())[:2])) < 2:
+        return False
+    backward, graph = site.node.outputs[-1], site.graph
+    return backward in graph.outputs or any(graph.nodes[n].op != "RESHAPE" for n in graph.consumers.get(backward, ()))
 
 
 @bug(

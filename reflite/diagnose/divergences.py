@@ -354,6 +354,22 @@ def flat_softmax(site: Site) -> bool:
 
 
 @divergence(
+    "log-softmax-cutoff",
+    "LOG_SOFTMAX",
+    "wrong",
+    "Here the reference kernel is the wrong one, and reflite follows it: in 8 bits, results below -15.5 can drop to -16.",
+    lambda b: b.one("LOG_SOFTMAX", b.fed([125, -125], t.INT8, 1 / 16), quant=Quantization.of(1 / 16, 127)),
+    kernels="builtin xnnpack",
+)
+def log_softmax_cutoff(site: Site) -> bool:
+    x = site.input(0)
+    if x.quant is None or not x.size:
+        return False
+    distances = (x.value.max(-1, keepdims=True) - x.value.astype(float)) * x.quant.scale
+    return bool(((distances > 15.5) & (distances < 16)).any())
+
+
+@divergence(
     "exp-of-nan",
     "EXP",
     "wrong",

@@ -67,8 +67,7 @@ class Campaign:
         if outcome.kind == "refused":
             self.refusals += 1
             return None
-        subjects = dict(trial.subjects)
-        for op, dtype in subjects.items():
+        for op, dtype in dict(trial.subjects).items():
             if outcome.status == "agrees" or op == outcome.op:
                 by_type = self.coverage.setdefault(op, {})
                 by_type[dtype] = by_type.get(dtype, 0) + 1
@@ -76,12 +75,11 @@ class Campaign:
             self.known[outcome.kind] += 1
         if outcome.status != "differs":
             return None
-        cause = outcome.op, subjects.get(outcome.op, trial.subjects[0][1]), outcome.kind
         for earlier in self.unexplained:
-            if (earlier.op, earlier.type, earlier.kind) == cause:
+            if (earlier.op, earlier.type, earlier.kind) == trial.cause:
                 earlier.count += 1
                 return None
-        self.unexplained.append(Disagreement(*cause, outcome.message, trial.number))
+        self.unexplained.append(Disagreement(*trial.cause, outcome.message, trial.number))
         return self.unexplained[-1]
 
     def store(self, folder: Path) -> None:

@@ -31,6 +31,11 @@ class Trial(NamedTuple):
     outcome: Outcome
     subjects: tuple[tuple[str, str], ...]
 
+    @property
+    def cause(self) -> tuple[str, str, str]:
+        """The op that failed, its type, and how."""
+        return self.outcome.op, dict(self.subjects).get(self.outcome.op, self.subjects[0][1]), self.outcome.kind
+
 
 def run_trials(setup: Setup, numbers: range) -> list[Trial]:
     """The unit of work that an executor gets. Each worker keeps its backend from one call to the next."""
@@ -59,11 +64,13 @@ def shrunk(setup: Setup, judge: Judge, failed: Trial, seconds: float) -> tuple[E
     """Lower and drop the case's choices while it fails in the same way. None if it does not fail again."""
     deadline, best = time.monotonic() + seconds, Recorded(f"{setup.seed} {failed.number}")
 
-    def fails_alike(outcome: Outcome) -> bool:
-        return (outcome.status, outcome.kind, outcome.op) == ("differs", failed.outcome.kind, failed.outcome.op)
+    def fails_alike(example: Example | None, outcome: Outcome) -> bool:
+        return bool(
+            example and outcome.status == "differs" and Trial(0, outcome, example.subjects).cause == failed.cause
+        )
 
     example, outcome = _played(setup, judge, failed.number, best)
-    if not fails_alike(outcome):
+    if not fails_alike(example, outcome):
         return None, failed.outcome
     tried: set[tuple[int, ...]] = set()
     position, improved = 0, False
@@ -76,7 +83,7 @@ def shrunk(setup: Setup, judge: Judge, failed: Trial, seconds: float) -> tuple[E
             tried.add(record)
             choices = Recorded(record)
             result = _played(setup, judge, failed.number, choices)
-            if fails_alike(result[1]) and (len(choices.record), choices.record) < (len(best.record), best.record):
+            if fails_alike(*result) and (len(choices.record), choices.record) < (len(best.record), best.record):
                 best, (example, outcome), improved = choices, result, True
                 break
         else:

@@ -52,17 +52,26 @@ def _scattered_as_integers(site: Site) -> Change:
     return Change("scatter the booleans as int32", {site.index: scatter})
 
 
+def _backward_output_reshaped(site: Site) -> Change | None:
+    def restore(b: Editor) -> list[Ref]:
+        forward, backward = again(b, *b.operands())
+        return [forward, b.op("RESHAPE", backward, list(backward.shape.static))]
+
+    return Change("reshape the backward output", {site.index: restore}, pins=True) if site.output.is_static else None
+
+
 _CODES: dict[Rewrite, str] = {
     int32_indices: "int64-paddings",
     in_a_wider_type: "plain-int16-add plain-int16-mul",
     with_axes_merged: "rank-5-add rank-5-mul rank-5-select rank-5-broadcast rank-5-squared-difference rank-6-sub "
-    "rank-6-extreme rank-6-div",
+    "rank-5-prelu rank-6-extreme rank-6-div",
     first_of(in_float, in_a_wider_type): "per-channel-dense per-channel-hybrid-dense per-channel-matmul "
     "per-channel-embedding hybrid-transpose-conv int8-div int16-div int16-space-to-batch quantized-sum int16-sum",
     forms.activation_apart: "ignored-activation",
     _one_axis_at_a_time: "reverse-several-axes",
     _counted_from_the_start: "negative-permutation",
     _undilated: "dilated-conv3d",
+    _backward_output_reshaped: "backward-rnn-shape",
     _scattered_as_integers: "bool-scatter",
 }
 AROUND_BUG = {code: rewrite for rewrite, codes in _CODES.items() for code in codes.split()}

@@ -1,7 +1,7 @@
 """A campaign's result, and the table of known divergences."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,10 @@ def fuzz_json(result: "Campaign") -> dict[str, Any]:
 
 
 def fuzz_text(result: "Campaign", folder: Path | None, every_op: bool = False) -> str:
-    blocks = [_disagreement(found, folder) for found in result.unexplained]
+    alike: dict[tuple[str, str], list[Disagreement]] = {}
+    for found in result.unexplained:
+        alike.setdefault((found.op, found.kind), []).append(found)
+    blocks = [_disagreement(group, folder) for group in alike.values()]
     by_op = {op: sum(by_type.values()) for op, by_type in sorted(result.coverage.items())}
     if every_op:
         blocks.append("\n".join(wrapped(f"{op}: {_tally(result.coverage[op])}", "", "    ") for op in by_op))
@@ -28,7 +31,7 @@ def fuzz_text(result: "Campaign", folder: Path | None, every_op: bool = False) -
         "Fewest": _tally(dict(sorted(by_op.items(), key=lambda item: item[1])[:3])),
         "Invalid on purpose, and refused by both": f"{result.refusals:,}" if result.refusals else "",
         "Known divergences": _tally(result.known),
-        "Refused by the other side, not counted": _tally(result.declined),
+        "Refused by the other side, not counted": _tally(result.declined, most=8),
         "Not compared, not counted": _tally(result.skipped),
     }
     headline = (
@@ -39,29 +42,34 @@ def fuzz_text(result: "Campaign", folder: Path | None, every_op: bool = False) -
     if not result.unexplained:
         return "\n\n".join([*blocks, "No unexplained disagreement." if result.cases else "Nothing was compared."])
     advice = "" if folder else " To save their reproducers, add --output FOLDER."
-    return "\n\n".join([*blocks, wrapped(f"{counted(len(result.unexplained), 'unexplained disagreement')}.{advice}")])
+    return "\n\n".join([*blocks, wrapped(f"{counted(len(alike), 'unexplained disagreement')}.{advice}")])
 
 
-def _disagreement(found: "Disagreement", folder: Path | None) -> str:
-    lines = [f"error[{found.kind}]: {found.op} on {found.type}, in {counted(found.count, 'case')}"]
+def _disagreement(group: Sequence["Disagreement"], folder: Path | None) -> str:
+    """One op that fails in one way, on however many types."""
+    found, types = min(group, key=lambda found: not found.example), ", ".join(found.type for found in group)
+    cases = counted(sum(found.count for found in group), "case")
+    lines = [wrapped(f"error[{found.kind}]: {found.op} on {types}, in {cases}", "", "    ")]
     lines.append(wrapped(" ".join(found.message.split()), "  "))
     nodes = found.example.removeprefix("<Example ").removesuffix(">").split("; ")
     lines += [wrapped(node, "    ", "        ") for node in nodes if node]
     if not found.example:
         lines.append(wrapped(f"Case {found.case} did not fail when it was run again.", "  "))
     if folder and found.reproducer:
-        lines.append(f"  Saved as {folder / found.reproducer}")
+        lines.append(f"  Saved as {folder / found.reproducer}" + ", and likewise for each type" * (len(group) > 1))
     return "\n".join(lines)
 
 
-def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in Counter(counts).most_common())
+def _tally(counts: Mapping[str, int], most: int | None = None) -> str:
+    shown = Counter(counts).most_common(most)
+    rest = [f"others {sum(counts.values()) - sum(count for _, count in shown):,}"] if len(shown) < len(counts) else []
+    return ", ".join([*(f"{name} {count:,}" for name, count in shown), *rest])
 
 
 def divergences_markdown() -> str:
     intro = (
         "Where the kernels of ai-edge-litert 2.4.1 on x86-64 contradict an op's definition or each other, and\n"
-        "reflite follows the definition. `reflite explain` and `reflite diff` cite these codes, and\n"
+        "so differ from reflite. `reflite explain` and `reflite diff` cite these codes, and\n"
         "[`reflite fuzz`](fuzzing.md) counts them as known. `xnnpack` is the default interpreter, which falls back\n"
         "on the builtin kernels. An effect of `crash` is an access out of bounds, which may also just give wrong\n"
         "values. Each entry has a minimal model, and `pytest tests/fuzz/test_divergences.py` runs them all.\n"

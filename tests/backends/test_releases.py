@@ -15,8 +15,13 @@ from reflite.backends.old_bugs import BUGS
 from reflite.backends.releases import CURRENT, RELEASES, release_named
 from reflite.backends.target import Target
 from reflite.backends.versions import accepted_versions
+from reflite.diagnose.divergence import Showing
 from reflite.diagnose.measure import gap_between
 from reflite.errors import UsageError
+from reflite.kernels.spec import Spec
+from reflite.repair import fixing
+from reflite.repair.releases import AROUND_BUG
+from reflite.repair.verify import Verification
 from tests.support import Const, Fed, Q, assert_same, draw, one_op, run_official
 
 BY_CHANNEL = Const(draw([3, 3], np.int8, -127), Q([0.002, 0.01, 0.005]))
@@ -34,6 +39,22 @@ def steps(shape, dtype=np.int8, low=None):
 def upsampling(weights, **options):
     options |= {"dtype": np.float32, "stride_h": 2, "stride_w": 2}
     return one_op("TRANSPOSE_CONV", [1, 4, 4, 2], weights, Fed(draw([1, 2, 2, 2])), **options)
+
+
+def integer_lstm():
+    b, out = Showing(), Q(1 / 128, 20)
+    weights, bias = b.steps([[100]]), b.constant([0], quant=Q(1e-4))
+    states = b.variable([1, 1], np.int8, out), b.variable([1, 1], np.int16, Q(2**-11))
+    operands = b.fed([[100]], np.int8, 1 / 128), *[weights] * 8, *[None] * 3, *[bias] * 4, None, None, *states
+    scratch = [*[Spec(np.dtype("int16"), None, Q(2**-12))] * 4, Spec(np.dtype("int8"), None, out)]
+    return b.one("LSTM", *operands, *[None] * 4, intermediates=scratch, activation="TANH", quant=out)
+
+
+def two_way_rnn():
+    b = Showing()
+    layers = [operand for _ in "fb" for operand in ([[0.5]], [[0.5]], [0.0], b.variable([3, 1]))]
+    outputs = b.ops("BIDIRECTIONAL_SEQUENCE_RNN", b.ramp(2, 3, 1), *layers, *[None] * 3, outputs=2, time_major=True)
+    return b.build(*outputs), b.values
 
 
 PLAIN_INT16 = Fed(draw([6], np.int16, -99, 99)), Fed(draw([6], np.int16, -99, 99, seed=1))
@@ -65,6 +86,17 @@ SAMPLES = {
     "dilated-conv3d": one_op(
         "CONV_3D", Fed(draw([1, 2, 4, 3, 3])), draw([1, 2, 2, 3, 2]), None, padding="VALID", dilation_h_factor=2
     ),
+    "conv3d-transpose-padding": one_op(
+        "CONV_3D_TRANSPOSE",
+        [1, 2, 2, 2, 1],
+        draw([3, 1, 1, 1, 1]),
+        Fed(draw([1, 2, 2, 2, 1])),
+        dtype="f",
+        padding="SAME",
+    ),
+    "lstm-zero-point": integer_lstm(),
+    "backward-rnn-shape": two_way_rnn(),
+    "rank-5-prelu": one_op("PRELU", steps([1, 2, 2, 2, 3]), steps([3])),
     "bool-scatter": one_op("SCATTER_ND", [[0], [2]], Fed([True, True]), [4], dtype=bool),
 }
 every_release = pytest.mark.skipif(not os.environ.get("REFLITE_EVERY_RELEASE"), reason="it installs every release")
@@ -83,19 +115,24 @@ def effect_on(release, model, inputs):
     run = real(release).run(model, inputs)
     if run.failure:
         return run.failure.kind.replace("crash", "abort")
-    gap = gap_between(run.tensors[model.main.outputs[0]], reflite.run(model, inputs)[0])
+    gap = gap_between(run.tensors[model.main.outputs[-1]], reflite.run(model, inputs)[-1])
     return "wrong" if gap.error > (3 if gap.in_steps else 0.02) else None
 
 
 @pytest.mark.parametrize("code", BUGS)
-def test_a_bug_is_found_until_it_is_fixed_and_has_a_repair(code):
+def test_a_bug_is_found_until_it_is_fixed(code):
     bug, (model, inputs) = BUGS[code], SAMPLES[code]
     assert code in codes(model, inputs, bug.last)
     assert not any(code in codes(model, inputs, release) for release in (bug.fixed_in, *bug.spared))
-    fixed = reflite.fix(model, inputs, runtime=bug.last.series)
+
+
+@pytest.mark.parametrize("code", AROUND_BUG)
+def test_its_repair_keeps_the_outputs(code, monkeypatch):
+    monkeypatch.setattr(fixing, "verify_officially", lambda *_: Verification(True, 0, 0))  # it is done below
+    model, inputs = SAMPLES[code]
+    fixed = reflite.fix(model, inputs, runtime=BUGS[code].last.series)
     assert (fixed.rejected, fixed.remaining) == ((), ())
-    (got,), (want,) = run_official(fixed.model, inputs, "builtin"), reflite.run(model, inputs)
-    gap = gap_between(got, want)
+    gap = gap_between(run_official(fixed.model, inputs, "builtin")[-1], reflite.run(model, inputs)[-1])
     assert gap.error <= (1 if gap.in_steps else 0.02)
 
 
@@ -108,7 +145,10 @@ def test_just_the_listed_releases_have_it_and_the_repair_works_there(code):
     effects = {release.series: effect_on(release, model, inputs) for release in loading}
     assert {series for series, effect in effects.items() if effect} == {r.series for r in loading if bug.is_in(r)}
     assert effects[bug.last.series] == bug.effect
-    for release in loading[0], bug.last:
+    if bug.replay:
+        replayed, run = (machine.run(model, inputs) for machine in (Local(Target(bug.last)), real(bug.last)))
+        assert_same(replayed.tensors[node.outputs[0]], run.tensors[node.outputs[0]])
+    for release in (loading[0], bug.last) if code in AROUND_BUG else ():
         assert effect_on(release, reflite.fix(model, inputs, runtime=release.series).model, inputs) is None
 
 
