@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reflite.diagnose import divergences_layers
+from reflite.diagnose import divergences_layers, divergences_xnnpack
 from reflite.diagnose.divergence import DIVERGENCES, KnownDivergence, divergence
 from reflite.kernels import dtypes as t
 from reflite.kernels.dtypes import Array
 from reflite.kernels.spec import Quantization
 from reflite.runtime.site import Site
 
-__all__ = ["DIVERGENCES", "divergences_at", "divergences_layers"]
+__all__ = ["DIVERGENCES", "divergences_at", "divergences_layers", "divergences_xnnpack"]
 
 
 def divergences_at(site: Site, kernels: str | None = None) -> Iterator[KnownDivergence]:
@@ -357,7 +357,7 @@ def flat_softmax(site: Site) -> bool:
     "log-softmax-cutoff",
     "LOG_SOFTMAX",
     "wrong",
-    "Here the reference kernel is the wrong one, and reflite follows it: in 8 bits, results below -15.5 can drop to -16.",
+    "The reference kernel is the wrong one, and reflite follows it: in 8 bits, results below -15.5 can drop to -16.",
     lambda b: b.one("LOG_SOFTMAX", b.fed([125, -125], t.INT8, 1 / 16), quant=Quantization.of(1 / 16, 127)),
     kernels="builtin xnnpack",
 )
@@ -367,15 +367,3 @@ def log_softmax_cutoff(site: Site) -> bool:
         return False
     distances = (x.value.max(-1, keepdims=True) - x.value.astype(float)) * x.quant.scale
     return bool(((distances > 15.5) & (distances < 16)).any())
-
-
-@divergence(
-    "exp-of-nan",
-    "EXP",
-    "wrong",
-    "The exponential of NaN is 0, which hides it.",
-    lambda b: b.one("EXP", b.fed([math.nan])),
-    kernels="xnnpack",
-)
-def exp_of_nan(site: Site) -> bool:
-    return site.input(0).dtype == t.FLOAT32 and bool(np.isnan(site.input(0).value).any())
