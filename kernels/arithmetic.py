@@ -33,7 +33,7 @@ from reflite.kernels.fixed_point import (
     wide,
 )
 from reflite.kernels.fused import Activation
-from reflite.kernels.layers import clamp, target_of
+from reflite.kernels.layers import clamp, clamping, target_of
 from reflite.kernels.quantization import power_of_two, ratio, require_symmetric, saturate, scale_of, zero_point_of
 from reflite.kernels.shape import broadcast_shapes, first_known
 from reflite.kernels.spec import Spec
@@ -49,8 +49,9 @@ def broadcast(a: Spec, b: Spec, *types: DType) -> Spec:
     return a.like(None if a.dims is None or b.dims is None else broadcast_shapes(a.dims, b.dims))
 
 
-def _clamped(function: Binary, activation: Activation) -> Binary:
-    return lambda a, b: clamp(function(a, b), activation)
+def _clamped(function: Binary, activation: Activation, dtype: DType) -> Binary:
+    activate = clamping(activation, dtype)
+    return lambda a, b: activate(np.asarray(function(a, b)))
 
 
 def _quantized(steps: Binary, a: Spec, b: Spec, out: Spec, activation: Activation) -> Binary:
@@ -65,7 +66,7 @@ def add(a: Spec, b: Spec, *, out: Spec, activation: Activation, pot_scale_int16:
     """a + b."""
     result = broadcast(a, b, FLOAT32, FLOAT16, INT32, INT64, *_NARROW)
     if a.dtype not in _NARROW or (a.dtype == INT16 and not out.quant):
-        return Prepared([result], _clamped(np.add, activation))
+        return Prepared([result], _clamped(np.add, activation, a.dtype))
     return Prepared([result], _quantized_sum(np.add, a, b, out, activation, pot_scale_int16))
 
 
@@ -74,7 +75,7 @@ def sub(a: Spec, b: Spec, *, out: Spec, activation: Activation, pot_scale_int16:
     """a - b."""
     result = broadcast(a, b, FLOAT32, INT32, INT64, *_NARROW)
     if a.dtype not in _NARROW:
-        return Prepared([result], _clamped(np.subtract, activation))
+        return Prepared([result], _clamped(np.subtract, activation, a.dtype))
     return Prepared([result], _quantized_sum(np.subtract, a, b, out, activation, pot_scale_int16))
 
 
@@ -135,7 +136,7 @@ def mul(a: Spec, b: Spec, *, out: Spec, activation: Activation) -> Prepared:
         require(activation is Activation.NONE, f"it cannot fuse {activation.value} on complex numbers")
         return Prepared([result], np.multiply)
     if a.dtype not in _NARROW or (a.dtype == INT16 and not out.quant):
-        return Prepared([result], _clamped(np.multiply, activation))
+        return Prepared([result], _clamped(np.multiply, activation, a.dtype))
     if a.dtype == INT16:
         require_symmetric(a, b, out)
     scale = scale_of(a) * ratio(b, out)
@@ -147,9 +148,9 @@ def div(a: Spec, b: Spec, *, out: Spec, activation: Activation) -> Prepared:
     """a / b. Integers are rounded toward zero."""
     result = broadcast(a, b, FLOAT32, INT32, *_NARROW)
     if a.dtype == FLOAT32:
-        return Prepared([result], _clamped(np.divide, activation))
+        return Prepared([result], _clamped(np.divide, activation, a.dtype))
     if a.dtype == INT32:
-        quotient = _clamped(lambda a, b: saturate(divide_toward_zero(wide(a), wide(b)), INT32), activation)
+        quotient = _clamped(lambda a, b: saturate(divide_toward_zero(wide(a), wide(b)), INT32), activation, INT32)
         return Prepared([result], _refusing_zero(quotient))
     out = Spec(a.dtype, None, out.quant)
 

@@ -102,7 +102,7 @@ def depthwise_conv_2d(
         product = Product(partial(_depthwise_by_pixel, window), lambda w: w[0], channel_axis=3)
     else:
         columns = (Shape(shape[2:3]).static[0] - 1) * stride_w + 1
-        product = Product(partial(_depthwise_by_row, window), lambda w: w[0, :, :, None].repeat(columns, 2), 3)
+        product = Product(partial(_depthwise_by_row, window, filters), lambda w: np.tile(w[0], columns), 3)
     run = _layer(product, x, weights, bias, out, activation)
     return Prepared([out.like(shape)], _refusing_empty_batch(run, x, weights))
 
@@ -235,17 +235,16 @@ def _depthwise_by_pixel(window: Window, x: Array, weights: Array) -> Array:
     return np.ascontiguousarray(np.einsum("nyxijc,ijc->nyxc", windows, weights))
 
 
-def _depthwise_by_row(window: Window, x: Array, weights: Array) -> Array:
+def _depthwise_by_row(window: Window, filters: int, x: Array, weights: Array) -> Array:
     """The same, faster where channels are few: with weights repeated along the width, a whole row is one loop.
 
     That needs every column, so those between strides are computed and dropped.
     """
-    height, width, columns, filters = weights.shape
-    multiplier, stride = filters // x.shape[3], window.strides[1]
-    windows = window.slide(x if multiplier == 1 else x.repeat(multiplier, 3), every_column=True)
-    rows = windows.transpose(0, 1, 3, 4, 2, 5).reshape(*windows.shape[:2], height, width, columns * filters)
-    sums = np.einsum("nyijx,ijx->nyx", rows, weights.reshape(rows.shape[2:]))
-    return np.ascontiguousarray(sums.reshape(*rows.shape[:2], columns, filters)[:, :, ::stride])
+    rows = window.slide(x if filters == x.shape[3] else x.repeat(filters // x.shape[3], 3), 0, by_row=True)
+    sums: Array = np.einsum("nyijx,ijx->nyx", rows, weights)
+    batch, height, length = sums.shape
+    sums, stride = sums.reshape(batch, height, length // filters, filters), window.strides[1]
+    return np.ascontiguousarray(sums if stride == 1 else sums[:, :, ::stride])
 
 
 def _scatter(window: Window, shape: Shape, x: Array, matrix: Array) -> Array:

@@ -33,6 +33,8 @@ Layer = Callable[[Array, Array, Array | None], Array]
 # glibc hands freed blocks back to the system, and pays page faults to get them again, until it has seen a larger
 # block freed. This untouched one costs nothing, and lets it keep the memory of a network's temporaries.
 np.empty(30 << 20, UINT8)
+_SIMD = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", ())
+_HAS_SMALL_PATH = "X86_V4" in _SIMD or "AVX512_SKX" in _SIMD
 
 
 class Product(NamedTuple):
@@ -47,32 +49,38 @@ class Product(NamedTuple):
 
 
 def is_small_product(rows: int, matrix: Array) -> bool:
-    """Whether it suits the path of BLAS that skips packing, so that many such beat one large product."""
-    return rows >= 12 and rows * matrix.size <= 10**6
+    """Whether it suits the path of BLAS that skips packing on AVX-512, so that many such beat one large product."""
+    return _HAS_SMALL_PATH and rows >= 12 and rows * matrix.size <= 10**6
 
 
 def stacked_matmul(a: Array, b: Array) -> Array:
     """a @ b, with the matrices of `a` joined into one where that is faster."""
     if b.ndim > 2 or is_small_product(a.shape[-2], b):
         return np.ascontiguousarray(a @ b)
-    product: Array = a.reshape(math.prod(a.shape[:-1]), len(b)) @ b
-    return product.reshape(*a.shape[:-1], b.shape[1])
-
-
-def clamp(x: Array, activation: Activation) -> Array:
-    """Apply a fused activation in place. Like the official kernels, NONE turns infinity into the largest float."""
-    x = np.asarray(x)
-    # A finite sum of squares rules out infinity, in a fraction of the time that clamping takes.
-    if activation is Activation.NONE and x.dtype == FLOAT32 and math.isfinite(np.vdot(x, x)):
-        return x
-    return x.clip(*_bounds(activation, x.dtype), out=x)
+    rows, (depth, columns) = a.shape[:-1], b.shape
+    product: Array = a.reshape(math.prod(rows), depth).dot(b)
+    return product.reshape(*rows, columns)
 
 
 @cache
-def _bounds(activation: Activation, dtype: DType) -> tuple[Array, Array]:
+def clamping(activation: Activation, dtype: DType) -> Callable[[Array], Array]:
+    """A fused activation, in place. Like the official kernels, NONE turns infinity into the largest float."""
     least, most = (-np.finfo(dtype).max, np.finfo(dtype).max) if dtype.kind == "f" else integer_range(dtype)
     low, high = activation.bounds
-    return np.array(least if low is None else low).astype(dtype), np.array(high or most, dtype)
+    floor, ceiling = np.array(least if low is None else low).astype(dtype), np.array(high or most, dtype)
+
+    def clamp(x: Array) -> Array:
+        return x.clip(floor, ceiling, x)
+
+    def clamp_infinity(x: Array) -> Array:
+        flat = x.ravel()  # a finite sum of squares rules out infinity, in a fraction of the time that clamping takes
+        return x if math.isfinite(flat.dot(flat)) else clamp(x)
+
+    return clamp_infinity if activation is Activation.NONE and dtype == FLOAT32 else clamp
+
+
+def clamp(x: Array, activation: Activation) -> Array:
+    return clamping(activation, x.dtype)(np.asarray(x))
 
 
 def target_of(out: Spec, activation: Activation = Activation.NONE) -> Target:
@@ -80,7 +88,7 @@ def target_of(out: Spec, activation: Activation = Activation.NONE) -> Target:
 
 
 def float_layer(product: Product, activation: Activation) -> Layer:
-    arranged = packed(product.arrange)
+    arranged, activate = packed(product.arrange), clamping(activation, FLOAT32)
 
     @cache
     def bias_row(size: int) -> packed[Array]:
@@ -92,7 +100,7 @@ def float_layer(product: Product, activation: Activation) -> Layer:
             row = bias_row(sums.size)(bias)
             lines = sums.reshape(-1, row.size)
             lines += row
-        return clamp(sums, activation)
+        return activate(sums)
 
     return run
 

@@ -57,12 +57,13 @@ class Window(NamedTuple):
         totals = [max(0, (count - 1) * stride + span - dim) if count else 0 for dim, count, span, stride in axes]
         return [(total // 2, total - total // 2) for total in totals]
 
-    def slide(self, x: Array, fill: float = 0, every_column: bool = False) -> Array:
+    def slide(self, x: Array, fill: float = 0, by_row: bool = False) -> Array:
         """Every window, as a view of shape [batch, *positions, *size, channels]. Padding holds `fill`.
 
-        `every_column` adds the positions that the stride of the last axis skips.
+        With `by_row` it is [batch, *other positions, *size, columns * channels], where the columns are all positions
+        on the last axis, including those that its stride skips.
         """
-        layout = _layout(self, x.shape, x.itemsize, every_column)
+        layout = _layout(self, x.shape, x.itemsize, by_row)
         if layout.padded == x.shape:
             return layout.windows_of(np.ascontiguousarray(x))
         if fill == 0 and x.size < _SMALL:
@@ -113,7 +114,7 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _layout(window: Window, shape: tuple[int, ...], itemsize: int, every_column: bool = False) -> _Layout:
+def _layout(window: Window, shape: tuple[int, ...], itemsize: int, by_row: bool = False) -> _Layout:
     batch, *space, channels = shape
     padded, interior, borders = [batch], [slice(None)], []
     for dim, (before, after) in zip(space, window.margins(space), strict=True):
@@ -127,7 +128,8 @@ def _layout(window: Window, shape: tuple[int, ...], itemsize: int, every_column:
     between = [step * stride for step, stride in zip(steps, window.strides, strict=True)]
     within = [step * dilation for step, dilation in zip(steps, window.dilations, strict=True)]
     positions = list(window.positions(space).static)
-    if every_column:
-        positions[-1], between[-1] = (positions[-1] - 1) * window.strides[-1] + 1, steps[-1]
+    if by_row:
+        channels *= (positions.pop() - 1) * window.strides[-1] + 1
+        between.pop()
     windows = (batch, *positions, *window.size, channels)
     return _Layout(tuple(padded), tuple(interior), borders, windows, (image, *between, *within, itemsize))

@@ -8,7 +8,7 @@ from typing import Any
 from reflite import limits
 from reflite.errors import OpError
 from reflite.kernels.contract import Op, Prepared
-from reflite.kernels.dtypes import Array
+from reflite.kernels.dtypes import Array, DType
 from reflite.kernels.folding import with_folded_values
 from reflite.kernels.packing import packed
 from reflite.kernels.shape import Shape
@@ -27,13 +27,17 @@ class Stage:
     outputs: Sequence[Spec]
     settled: bool
     """Every shape is known, so it need not be prepared again."""
+    promised: tuple[Shape | None, DType] | None = None
+    """The shape and type of its result, if that is one plain tensor."""
     once: packed[Any] | None = None
     """Set where it turns stored constants into one plain tensor, so that an unwatched run can reuse the result."""
 
     def run(self, inputs: Sequence[Array | None]) -> Any:
         if self.prepared is None:
             raise OpError("its shapes are undetermined even with its inputs in hand")
-        return self.prepared.run(*inputs, *[None] * (self.op.arity - len(inputs)))
+        if len(inputs) < self.op.arity:
+            inputs = [*inputs, *[None] * (self.op.arity - len(inputs))]
+        return self.prepared.run(*inputs)
 
 
 @dataclass
@@ -51,6 +55,8 @@ class Plan:
     """Tensors whose shapes were taken from the file, because their node could not be prepared."""
     retried: dict[int, tuple[object, Stage]] = field(default_factory=dict)
     """For each unsettled node, its latest input shapes in a run and how it was prepared for them."""
+    loaded: dict[int, Array | None] = field(default_factory=lambda: {ABSENT: None})
+    """The constants that runs have read."""
 
     def inputs_of(self, index: int) -> list[Spec | None]:
         return [None if tensor == ABSENT else self.specs[tensor] for tensor in self.graph.nodes[index].inputs]
@@ -91,8 +97,7 @@ def infer(plan: Plan, prepare: Callable[[int, Sequence[Spec | None]], Stage], tr
             # Such as DEQUANTIZE of float16 weights: run once, so that its reader can pack the result once.
             once = packed(stage.prepared.run)
             stage.prepared = stage.prepared._replace(run=once)
-            is_plain = len(node.outputs) == 1 and not stage.outputs[0].variable
-            if is_plain and all(spec is None or spec.constant for spec in plan.inputs_of(index)):
+            if stage.promised and all(spec is None or spec.constant for spec in plan.inputs_of(index)):
                 stage.once = once
             fixed.update(node.outputs)
         plan.stages.append(stage)
@@ -116,7 +121,9 @@ def stage_of(op: Op, inputs: Sequence[Spec | None], prepared: Prepared, declared
         Spec(s.dtype, s.dims, d.quant, s.source, s.entries, variable=d.variable)
         for s, d in zip(folded, declared, strict=True)
     ]
-    return Stage(op, prepared, outputs, all(spec is None or spec.is_static for spec in (*inputs, *outputs)))
+    settled = all(spec is None or spec.is_static for spec in (*inputs, *outputs))
+    is_plain = len(outputs) == 1 and not outputs[0].variable and not prepared.updates
+    return Stage(op, prepared, outputs, settled, (outputs[0].dims, outputs[0].dtype) if is_plain else None)
 
 
 def _carry_on(plan: Plan, node: Node, from_file: bool) -> None:

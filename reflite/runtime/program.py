@@ -14,7 +14,7 @@ from reflite.kernels.dtypes import Array
 from reflite.kernels.shape import Dim, Shape, Undetermined
 from reflite.kernels.spec import Spec
 from reflite.model import binding
-from reflite.model.graph import ABSENT, Model
+from reflite.model.graph import Model
 from reflite.model.nesting import require_finite_nesting
 from reflite.runtime.failure import NodeError, belongs_to_node
 from reflite.runtime.plan import Plan, Stage, infer, stage_of
@@ -101,7 +101,7 @@ class Program:
 
     def steps(self, frame: Frame, *, shown: bool = True) -> Steps:
         """Run a frame from its position on. A called subgraph's steps come before that of the node that calls it."""
-        plan, values = frame.plan, frame.values
+        plan, values, loaded = frame.plan, frame.values, frame.plan.loaded
         nodes, last_uses = plan.graph.nodes, plan.last_uses
         while (index := frame.position) < len(nodes):
             node, stage = nodes[index], plan.stages[index]
@@ -111,7 +111,9 @@ class Program:
                 continue
             inputs: list[Array | None] = []
             try:
-                inputs = [values[t] if t in values else None if t == ABSENT else frame.read(t) for t in node.inputs]
+                inputs = [
+                    values[t] if t in values else loaded[t] if t in loaded else frame.read(t) for t in node.inputs
+                ]
                 if stage is None or not stage.settled or frame.edited:
                     stage = self._prepare_again(frame, index, inputs)
                 result = _quietly(stage, inputs) if shown else stage.run(inputs)

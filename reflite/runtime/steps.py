@@ -33,7 +33,8 @@ class Frame:
             return value
         spec = self.plan.specs[tensor]
         if spec.constant:
-            return spec.value
+            value = self.plan.loaded[tensor] = spec.value
+            return value
         if spec.variable:
             held: Array | None = self.state.get(self.variable_key(tensor))
             return initial_value(spec) if held is None else held
@@ -49,7 +50,10 @@ class Frame:
 
     def store(self, node: Node, stage: Stage, result: Any) -> list[Array]:
         """Keep what a kernel made, holding it to what its first half promised. Returns the node's outputs."""
-        made = [result] if type(result) is np.ndarray else as_arrays(result)
+        if type(result) is np.ndarray and (result.shape, result.dtype) == stage.promised:
+            self.values[node.outputs[0]] = result
+            return [result]
+        made = as_arrays(result)
         updates = stage.prepared.updates if stage.prepared else ()
         if len(made) != len(node.outputs) + len(updates):
             raise TypeError(f"it promised {len(node.outputs) + len(updates)} results and made {len(made)}")
