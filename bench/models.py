@@ -45,7 +45,8 @@ def long_graph(nodes: int) -> Model:
     paddings = b.constant(np.array([[0, 0], [1, 1], [1, 1], [0, 0]], np.int64))
     for _ in range(nodes // 5):
         branch = b.op("CONV_2D", b.op("PAD", x, paddings), weights, bias, padding="VALID")
-        x = b.op("TANH", b.op("ADD", x, b.op("ROUND", branch)))
+        # LOGISTIC damps rounding errors. If they added up, `fix` would run a diff at the larger size only.
+        x = b.op("LOGISTIC", b.op("ADD", x, b.op("ROUND", branch)))
     return b.build(x)
 
 
