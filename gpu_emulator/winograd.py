@@ -3,11 +3,11 @@
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from reflite.gpu_emulator.half import Arithmetic
 from reflite.gpu_emulator.sums import matmul, running_sum, slices
 from reflite.kernels.dtypes import Array
+from reflite.kernels.window import Window
 
 _TILE, _STEP = 6, 4
 _HALF_ROOT = np.float32(0.5**0.5)
@@ -41,7 +41,7 @@ def transformed_weights(weights: Array) -> Array:
 def convolve(math: Arithmetic, padded: Array, weights: Array, bias: Array) -> Array:
     batch, height, width = len(padded), padded.shape[1] - 2, padded.shape[2] - 2
     whole = np.pad(padded, ((0, 0), (0, -height % _STEP), (0, -width % _STEP), (0, 0)))
-    tiles = sliding_window_view(whole, (_TILE, _TILE), (1, 2))[:, ::_STEP, ::_STEP].transpose(4, 5, 0, 1, 2, 3)
+    tiles = Window.of((_TILE, _TILE), (_STEP, _STEP), "VALID").slide(whole).transpose(3, 4, 0, 1, 2, 5)
     rounded = math.unwatched.round
     spread = _both_axes(math, rounded(np.linalg.inv(_powers(_TILE))), tiles, None)
     products = math.round(matmul(math, spread.reshape(_TILE**2, -1, padded.shape[3]), weights), "accumulator")

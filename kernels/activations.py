@@ -146,7 +146,7 @@ def _erfc(x: Array) -> Array:
 def _erfc_polynomial() -> Array:
     t = np.linspace(-1, 0.6, 200)
     values = np.array([math.erfc(x) * math.exp(x * x) for x in 3 * (1 + t) / (1 - t)])
-    return np.polyfit(t, values, 9, w=1 / values).astype(np.float32)
+    return np.asarray(np.polyfit(t, values, 9, w=1 / values), np.float32)
 
 
 @op("HARD_SWISH")

@@ -61,7 +61,8 @@ def _long_hash(word: Callable[[int], Array], count: int, length: int) -> Array:
     seed = np.full(count, 81, np.uint64)
     x, y = seed * _K2 + word(0), seed * _K1 + 113
     z = _mix(y * _K2 + 113) * _K2
-    v = w = np.zeros_like(seed), np.zeros_like(seed)
+    v: tuple[Array, Array] = np.zeros_like(seed), np.zeros_like(seed)
+    w = v
     factor, weight = np.full_like(seed, _K1), 1
     for at in [*range(0, length - 64, 64), length - 64]:
         if at == length - 64:

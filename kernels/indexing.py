@@ -54,7 +54,8 @@ def gather(x: Spec, indices: Spec, *, axis: int, batch_dims: int) -> Prepared:
         batches, outer = math.prod(x.shape[:batch]), math.prod(x.shape[batch:axis])
         rows = x.reshape(batches, outer, x.shape[axis], math.prod(x.shape[axis + 1 :]))
         picks = indices.reshape(batches, 1, math.prod(indices.shape[batch:]))
-        return rows[np.arange(batches)[:, None, None], np.arange(outer)[:, None], picks].reshape(known(shape))
+        picked: Array = rows[np.arange(batches)[:, None, None], np.arange(outer)[:, None], picks]
+        return picked.reshape(known(shape))
 
     return Prepared([x.like(shape)], run)
 
@@ -79,7 +80,7 @@ def gather_nd(x: Spec, indices: Spec) -> Prepared:
 
 def flat_positions(coordinates: Array, shape: tuple[int, ...]) -> Array:
     """Row-major positions within the leading axes of a shape, for coordinates along the last axis."""
-    positions = np.zeros(math.prod(coordinates.shape[:-1]), np.int64)
+    positions: Array = np.zeros(math.prod(coordinates.shape[:-1]), np.int64)
     for axis in range(coordinates.shape[-1]):
         require_in_range(coordinates[..., axis], shape[axis], f"on axis {axis}, index")
         positions = positions * shape[axis] + coordinates[..., axis].ravel()

@@ -130,7 +130,7 @@ class _Direction:
         cell, batch = self._cell(*weights), x.shape[1 if self._time_major else 0]
         if not batch:
             return [np.zeros((*x.shape[:2], self.size or 0), x.dtype), *states]
-        rows = [state.reshape(batch, -1) for state in states]
+        rows: list[Array] = [state.reshape(batch, -1) for state in states]
         outputs, *rows = scan(cell.step, cell.drives(x, aux), rows, self._time_major, backward)
         return [outputs, *(row.reshape(state.shape) for row, state in zip(rows, states, strict=True))]
 

@@ -72,6 +72,20 @@ def floor_mod_overflow(site: Site) -> bool:
 
 
 @divergence(
+    "power-overflow",
+    "POW",
+    "wrong",
+    "With one whole exponent that is broadcast, infinity becomes the largest float. With any other, it stays.",
+    lambda b: b.one("POW", b.fed([1, math.inf]), [2.0]),
+)
+def power_overflow(site: Site) -> bool:
+    a, b = site.inputs
+    if a.dtype != t.FLOAT32 or b.size != 1 or a.shape == b.shape:
+        return False
+    return bool(b.value.item() >= 2 and b.value.item() % 1 == 0 and np.isinf(site.output.value).any())
+
+
+@divergence(
     "arg-extreme-nan",
     "ARG_MAX ARG_MIN",
     "wrong",
@@ -297,6 +311,26 @@ def dilate_empty(site: Site) -> bool:
 )
 def implied_index_axis(site: Site) -> bool:
     return bool(site.option("index_vector_dim") == site.input(1).rank)
+
+
+@divergence(
+    "gather-stored-rank",
+    "STABLEHLO_GATHER",
+    "crash",
+    "It takes its result's rank from the file, and goes out of bounds if that is not the true one.",
+    lambda b: b.one(
+        "STABLEHLO_GATHER",
+        b.ramp(2),
+        b.fed([[0], [1]]),
+        collapsed_slice_dims=[0],
+        start_index_map=[0],
+        index_vector_dim=1,
+        slice_sizes=[1],
+        shape=[2, 1],
+    ),
+)
+def gather_stored_rank(site: Site) -> bool:
+    return len(site.graph.tensors[site.node.outputs[0]].shape) != site.output.rank
 
 
 @divergence(

@@ -86,7 +86,7 @@ def _sparse_coordinates(sparsity: Sparsity, shape: Sequence[int]) -> tuple[Array
         or not set(sparsity.block_map) <= set(range(rank))
     ):
         raise ModelFileError(f"its sparse traversal order {list(order)} does not fit its rank {rank}")
-    paths = np.zeros((1, 0), np.int64)
+    paths: Array = np.zeros((1, 0), np.int64)
     for level in sparsity.levels:
         counts, indices = _children(level, len(paths), math.prod(shape))
         paths = np.column_stack([np.repeat(paths, counts, axis=0), indices])

@@ -98,7 +98,7 @@ def verify_officially(original: Model, model: Model, feed: Feed, target: Target,
             ours = _real(model, 0, Program(model).run(inputs))
             break
     else:
-        return Verification(True, 0, 0, ("not run on an official runtime, for want of valid inputs",))
+        return Verification(True, 0, 0, ("none, for want of valid inputs",))
     remarks, passed = [], True
     for runtime in runtimes:
         run, name = (
@@ -122,7 +122,7 @@ def verify_officially(original: Model, model: Model, feed: Feed, target: Target,
                 remarks.append(f"it diverges at node {first.node} ({first.op})")
                 passed &= share <= REQUANTIZING and _rounds(model)
         runtime.close()
-    return Verification(passed, 0, 0, tuple(remarks) or ("no official runtime is installed to check it on",))
+    return Verification(passed, 0, 0, tuple(remarks) or ("none, as no official runtime is installed",))
 
 
 def _trials(feed: Feed, repair: Repair, seed: int) -> Iterator[tuple[int, list[Array]]]:

@@ -129,7 +129,7 @@ def fixed_text(result: "Fixed", output: str) -> str:
         left = (wrapped(f"{f.severity}[{f.code}]: {f.title}", "  ", "      ") for f in result.remaining)
         parts.append("\n".join(["Not repaired (see reflite explain):", *left]))
     if result.model:
-        parts.append(wrapped(f"Wrote {output}. On it, {result.official}."))
+        parts.append(wrapped(f"Wrote {output}. Cross-check: {result.official}."))
     else:
         parts.append(
             f"{'No repair passed verification' if result.rejected else 'Nothing to repair'}, so nothing was written."
