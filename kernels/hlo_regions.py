@@ -65,7 +65,7 @@ def _region(subgraphs: Sequence[Callee], index: int, inputs: Sequence[Spec], res
     def one_by_one(*arrays: Array) -> list[Array]:
         outputs = [np.empty(arrays[0].shape, dtype) for dtype in results]
         for at in np.ndindex(arrays[0].shape):
-            for output, value in zip(outputs, finish(body(*(x[(*at, ...)] for x in arrays))), strict=True):
+            for output, value in zip(outputs, finish(body(*(np.asarray(x[at]) for x in arrays))), strict=True):
                 output[at] = value.reshape(())
         return outputs
 

@@ -106,8 +106,9 @@ def _lstm_weights(b: Showing) -> list[Operand]:
 
 
 def _two_way_lstm(b: Showing) -> Reproducer:
-    states = [b.variable([2, 1]) for _ in range(4)]
-    operands = b.ramp(2, 2, 1), *_lstm_weights(b), *_lstm_weights(b), *states, *[None] * 9
+    """With 16 sequences, each state overruns into the next, and not into padding that may happen to be zero."""
+    states = [b.variable([16, 1]) for _ in range(4)]
+    operands = b.ramp(16, 2, 1), *_lstm_weights(b), *_lstm_weights(b), *states, *[None] * 9
     return b.one("BIDIRECTIONAL_SEQUENCE_LSTM", *operands, merge_outputs=True, time_major=False, activation="TANH")
 
 

@@ -11,13 +11,13 @@ from reflite.diagnose.measure import gap_between
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 
-# What memory holds is a matter of chance, so these may come out right in some kernel sets.
-BY_CHANCE = {"empty-quantized-product"}
-
 
 @pytest.fixture(scope="module")
 def runtimes():
-    started = {kernels: Official(kernels, timeout=10) for kernels in KERNEL_SETS}
+    with pytest.MonkeyPatch.context() as patch:
+        # Fresh memory is filled with a pattern, so that an output that is never written cannot be right by chance.
+        patch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165")
+        started = {kernels: Official(kernels, timeout=10) for kernels in KERNEL_SETS}
     yield started
     for runtime in started.values():
         runtime.close()
@@ -42,7 +42,7 @@ def test_it_still_reproduces(code, runtimes):
         return
     struck = {kernels for kernels, runtime in runtimes.items() if diverges(runtime, model, inputs, ours.tensors)}
     named = {kernels for entry in divergences_at(site) for kernels in entry.kernels}
-    assert struck if code in BY_CHANCE else struck == named
+    assert struck == named
 
 
 @pytest.mark.parametrize(("code", "severity"), [("lrn-window", "note"), ("rfft-width-1", "warning")])
