@@ -302,10 +302,10 @@ def dilate_empty(site: Site) -> bool:
     lambda b: b.one(
         "STABLEHLO_GATHER",
         b.ramp(2),
-        b.fed([1]),
-        offset_dims=[1],
+        b.fed(np.ones([1] * 6, np.int32)),  # at lower ranks, what it reads is a matter of chance
+        offset_dims=[6],
         start_index_map=[0],
-        index_vector_dim=1,
+        index_vector_dim=6,
         slice_sizes=[1],
     ),
 )
