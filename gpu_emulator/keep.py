@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from reflite.errors import UsageError
-from reflite.gpu_emulator.blame import Blame, Progress, blame_on, output_errors
+from reflite.gpu_emulator.blame import Blame, Progress, output_errors
 from reflite.gpu_emulator.emulate import Emulator
 from reflite.kernels.dtypes import Array
-from reflite.model.graph import Model
 
 MOST_RUNS = 32
 
@@ -20,20 +18,6 @@ class Keep:
     error: float
     """Of the outputs, measured with these nodes in float32."""
     runs: int
-
-
-def nodes_to_keep(
-    model: Model,
-    inputs: Sequence[Array],
-    tolerance: float,
-    *,
-    precision: str = "fp16",
-    progress: Progress | None = None,
-    **target: Any,
-) -> Keep:
-    """`tolerance` is a share of each output's peak. `target` is what `Emulator` takes."""
-    emulator = Emulator(model, shapes=[value.shape for value in inputs], **target)
-    return search(emulator, inputs, *blame_on(emulator, inputs, precision), tolerance, progress)
 
 
 def search(

@@ -81,12 +81,6 @@ def multiply_double_rounding(x: ArrayLike, multiplier: Multiplier) -> Array:
     return rounding_shift_right(saturating_doubling_high_mul(shifted, mantissa), np.maximum(-shift, 0))
 
 
-def multiply_single_rounding(x: ArrayLike, multiplier: Multiplier) -> Array:
-    """Scale a 32-bit value with one rounding, halves up."""
-    shift = 31 - multiplier.shift
-    return np.asarray((wide(x) * multiplier.mantissa + (wide(1) << shift - 1)) >> shift)
-
-
 def multiply_wide(x: ArrayLike, multiplier: Multiplier) -> Array:
     """Scale a 48-bit accumulator. The mantissa is first cut to 15 bits, so that the product fits."""
     mantissa, shift = np.minimum((multiplier.mantissa + (1 << 15)) >> 16, 0x7FFF), 15 - multiplier.shift

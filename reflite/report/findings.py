@@ -55,7 +55,7 @@ def explanation_text(explanation: Explanation, command: str) -> str:
                 for i, index in enumerate(side[:12])
             ]
         untried = {
-            "a log (--log)": case.log.claims,
+            "a log (--log)": case.log.text,
             "an old release (--runtime)": target.release,
             "a GPU (--delegate, --precision)": target.delegate,
             "real inputs (--input)": case.feed.given,

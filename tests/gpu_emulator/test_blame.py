@@ -4,7 +4,7 @@ import pytest
 from reflite.gpu_emulator.blame import blame
 from reflite.gpu_emulator.constants import check_constants
 from reflite.gpu_emulator.emulate import emulated_program
-from reflite.gpu_emulator.keep import nodes_to_keep
+from reflite.gpu_emulator.survey import gpu
 from tests.gpu_emulator.graphs import IMAGE, built, inputs_of
 
 
@@ -79,7 +79,7 @@ def test_own_error_points_at_the_cancellation():
 def test_nodes_to_keep(make, scale, tolerance, want):
     model = built(make)
     inputs = inputs_of(model, -2 * scale, 2 * scale)
-    keep = nodes_to_keep(model, inputs, tolerance)
+    keep = gpu(model, inputs, precision="fp16", tolerance=tolerance).keep
     assert keep.nodes == want
     [got], [exact] = (
         emulated_program(model, **o).run(inputs) for o in ({"precision": "fp16", "keep_float32": want}, {})
