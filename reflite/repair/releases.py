@@ -1,6 +1,7 @@
 """Rewrites for an old release: around each of its bugs, and down to the op versions that it knows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from reflite.backends.releases import Release
 from reflite.backends.versions import accepted_versions
 from reflite.kernels.dtypes import BOOL, INT32
+from reflite.kernels.spec import Quantization
 from reflite.model.build import Ref
 from reflite.model.edit import Editor
 from reflite.repair import forms
@@ -60,6 +62,22 @@ def _backward_output_reshaped(site: Site) -> Change | None:
     return Change("reshape the backward output", {site.index: restore}, pins=True) if site.output.is_static else None
 
 
+def _with_identity_projection(site: Site) -> Change:
+    """The bug spares cells that have a projection. Before one, every release subtracts the zero point."""
+    number = site.node.intermediates[4]
+    hidden, state = site.graph.tensors[number].quant, site.input(18).quant
+    assert hidden and state
+    identity, quant = np.eye(site.input(8).shape.static[0], dtype=np.int8), Quantization.of(state.scale / hidden.scale)
+
+    def project(b: Editor) -> list[Ref]:
+        b.tensors[number] = replace(b.tensors[number], quant=Quantization.of(hidden.scale, -hidden.zero_point))
+        bias = np.full(len(identity), hidden.zero_point - state.zero_point, np.int32)
+        operands = {16: b.constant(identity, quant=quant), 17: b.constant(bias, quant=Quantization.of(state.scale))}
+        return b.keep(operands, options=b.node.with_options(proj_clip=0.0).options)
+
+    return Change("add a projection that changes nothing", {site.index: project})
+
+
 _CODES: dict[Rewrite, str] = {
     int32_indices: "int64-paddings",
     in_a_wider_type: "plain-int16-add plain-int16-mul",
@@ -72,6 +90,7 @@ _CODES: dict[Rewrite, str] = {
     _counted_from_the_start: "negative-permutation",
     _undilated: "dilated-conv3d",
     _backward_output_reshaped: "backward-rnn-shape",
+    _with_identity_projection: "lstm-zero-point",
     _scattered_as_integers: "bool-scatter",
 }
 AROUND_BUG = {code: rewrite for rewrite, codes in _CODES.items() for code in codes.split()}
