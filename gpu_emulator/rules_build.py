@@ -205,6 +205,11 @@ def values_are_constant(node: NodeView) -> Refusal | None:
     return next((misread(value) for value in node.inputs[2:] if value.in_arena), None)
 
 
+@rule("EMBEDDING_LOOKUP", says="a quantized table is a constant", only=LITERT, stage=_BUILD)
+def table_is_constant(node: NodeView) -> Refusal | None:
+    return misread(node.input(1)) if node.input(1).in_arena else None
+
+
 @rule("LSTM", says="the full kernel has a batch of 1", only=CLASSIC, stage=_BUILD)
 def lstm_has_no_batch(node: NodeView) -> Refusal | None:
     state = node.input(19)

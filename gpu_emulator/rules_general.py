@@ -96,7 +96,7 @@ def _read_as_values(node: NodeView) -> list[Operand]:
     """The operands that LiteRT's accelerator inspects as whole tensors, rather than as weights or parameters."""
     if node.op in ("CONCATENATION", "PACK", "DYNAMIC_UPDATE_SLICE", *d.SELECTS):
         return node.operands
-    if node.op == "GATHER":
+    if node.op in ("GATHER", "EMBEDDING_LOOKUP"):
         return [node.input(0), node.output]
     if node.op in _INPUTS_FIRST:
         return [*node.runtime_inputs, *node.outputs]

@@ -241,6 +241,12 @@ LITERT_FAILURES = {
     "one factor twice": (lambda b: b.op("BATCH_MATMUL", x := b.x(1, 3, 3), x), True),
     "dequantized matrix": (lambda b: b.op("ADD", b.x(2, 4), b.real(b.narrow(2, 4))), False),
     "rejoined slice": (lambda b: b.op("ADD", x := b.x(), plain_slice(b, x)), False),
+    "computed table": (
+        lambda b: b.op(
+            "EMBEDDING_LOOKUP", b.x(1, dtype=np.int32), b.x(2, 8, dtype=np.int8, quant=Q([1, 2])), dtype="f"
+        ),
+        True,
+    ),
     "variables": (lstm, False),
 }
 

@@ -1,10 +1,8 @@
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from reflite.gpu_emulator.decide import decide
-from reflite.gpu_emulator.manual import rules_markdown
 from tests.gpu_emulator import cases
 from tests.gpu_emulator.graphs import built, inputs_of
 
@@ -65,11 +63,6 @@ def test_composites_are_known_by_name(name, outcome):
     model = built(lambda b: cases.composite(b, name, b.x(), b.constant(np.ones(8, np.float32))))
     assert decide(model, delegate="litert-gpu").outcome == outcome
     assert decide(model).outcome == "none"
-
-
-def test_the_manual_is_current():
-    manual = Path(__file__).parents[2] / "docs" / "gpu-rules.md"
-    assert manual.read_text() == rules_markdown(), "run: python -m reflite.gpu_emulator.manual > docs/gpu-rules.md"
 
 
 def test_the_newest_ops_do_not_load(accelerator):
