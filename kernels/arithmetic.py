@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from reflite.errors import OpError
-from reflite.kernels.checks import require, require_equal, require_equal_dims, require_same_type, require_type
+from reflite.kernels.checks import Doomed, require, require_equal, require_equal_dims, require_same_type, require_type
 from reflite.kernels.contract import Prepared, op
 from reflite.kernels.dtypes import (
     BFLOAT16,
@@ -200,9 +200,8 @@ def floor_mod(a: Spec, b: Spec) -> Prepared:
 def squared_difference(a: Spec, b: Spec, *, out: Spec) -> Prepared:
     """(a - b) squared."""
     result = broadcast(a, b, FLOAT32, INT32, INT8, INT16)
-    if a.dtype == INT16:
-        # The converter emits this. The official kernel prepares it, and objects only when it is run.
-        return Prepared([result], lambda *_: require_type(a, (FLOAT32, INT32, INT8)))
+    if a.dtype == INT16:  # the converter does emit this
+        return Prepared([result], Doomed("its input is int16, but it takes float32, int32, int8"))
     if a.dtype != INT8:
         return Prepared([result], lambda a, b: np.square(a - b))
     out = Spec(INT8, None, out.quant)

@@ -1,11 +1,23 @@
 """Checks that ops share. A message reads on from "node 3 (ADD): " and gives the offending value."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
 
 from reflite.errors import OpError
 from reflite.kernels.dtypes import DType, type_name
 from reflite.kernels.shape import Dim, dims_agree
 from reflite.kernels.spec import Quantization, Spec
+
+
+@dataclass(frozen=True)
+class Doomed:
+    """The `run` of a node that the official kernel prepares, and then refuses whatever its values."""
+
+    reason: str
+
+    def __call__(self, *arrays: object) -> NoReturn:
+        raise OpError(self.reason)
 
 
 def require(condition: object, message: str) -> None:

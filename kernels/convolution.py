@@ -8,6 +8,7 @@ import numpy as np
 from reflite.errors import OpError
 from reflite.kernels import layers
 from reflite.kernels.checks import (
+    Doomed,
     require,
     require_equal,
     require_quantized,
@@ -284,11 +285,9 @@ def _layer(
 
 def _refusing_empty_batch(layer: Layer, x: Spec, weights: Spec) -> Layer:
     """The official dynamic-range kernels, other than that of CONV_2D, object to one when they are run."""
-
-    def refuse(*_: Array | None) -> Array:
-        raise OpError(f"its input is {x.shape}, but its dynamic-range form takes no empty batch")
-
-    return refuse if x.shape[0] == 0 and x.dtype == FLOAT32 != weights.dtype else layer
+    if x.shape[0] == 0 and x.dtype == FLOAT32 != weights.dtype:
+        return Doomed(f"its input is {x.shape}, but its dynamic-range form takes no empty batch")
+    return layer
 
 
 def _require_operands(x: Spec, weights: Spec, out: Spec, rank: int, more_weight_types: Sequence[DType] = ()) -> None:

@@ -65,7 +65,7 @@ def spread(parameters: Array, quant: Quantization, shape: tuple[int, ...]) -> Ar
         return parameters.reshape(()) if parameters.size else np.zeros((), parameters.dtype)
     if quant.block_shape:
         return _spread_blocks(parameters, quant.block_shape, shape)
-    axes = quant.axes or (range(len(shape)) if quant.block_size else (quant.axis,))
+    axes = quant.axes or (range(len(shape)) if quant.block_size else (quant.axis if len(shape) > 1 else 0,))
     dims = [dim if axis in axes else 1 for axis, dim in enumerate(shape)]
     if quant.block_size and shape:
         dims[-1] = -(-shape[-1] // quant.block_size)

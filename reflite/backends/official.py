@@ -61,6 +61,8 @@ class Official:
     def _ask(self, model: Model, inputs: Sequence[Array], **request: Any) -> Run:
         self._load_runtime()
         request.update(module=self._module, resolver=KERNEL_SETS[self.kernels])
+        # Up to 2.17, listing the tensors crashes the process if one is sparse.
+        request["can_list_tensors"] = not (self.release and any(tensor.sparsity for tensor in model.main.tensors))
         # A large file is mapped by the child too, instead of being copied through the pipe.
         request["path"] = model.path if len(model.content or b"") > _MOST_BYTES_PIPED else None
         content = np.frombuffer(b"" if request["path"] else model.content or to_bytes(model), np.uint8)

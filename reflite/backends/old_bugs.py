@@ -76,6 +76,31 @@ def per_channel_dense(site: Site) -> bool:
 
 
 @bug(
+    "int16-sequence-dense",
+    "FULLY_CONNECTED",
+    until="2.18",
+    spared=("2.10", "2.11"),
+    effect="wrong",
+    says="It is 16x8 per channel, and keeps more than two axes. {releases} silently give other values.",
+)
+def int16_sequence_dense(site: Site) -> bool:
+    has_wide_bias = site.has_input(2) and site.input(2).dtype == INT64
+    return has_wide_bias and len(site.output.dims or ()) > 2 and bool(per_channel_dense(site))
+
+
+@bug(
+    "mixed-matmul",
+    "BATCH_MATMUL",
+    until="2.21",
+    effect="error",
+    says="It multiplies int16 by int8. {releases} refuse that with a type error.",
+    log=r"lhs_data->type == rhs_data->type",
+)
+def mixed_matmul(site: Site) -> bool:
+    return site.input(0).dtype == INT16 and site.input(1).dtype == INT8
+
+
+@bug(
     "plain-int16-mul",
     "MUL",
     until="2.12",
@@ -186,6 +211,22 @@ def int8_div(site: Site) -> bool:
     effect="error",
     says="It moves int16 values. {releases} allocate that, and then fail at invoke.",
     log="is currently not supported by",
+)
+@bug(
+    "int16-rsqrt",
+    "RSQRT",
+    until="2.14",
+    effect="error",
+    says="It takes the inverse square root of int16 values, under the version for int8. {releases} refuse that.",
+    log="is unsupported by op Rsqrt",
+)
+@bug(
+    "int16-gelu",
+    "GELU",
+    until="litert-1.2",
+    effect="error",
+    says="It works on int16 values, under the version for int8. {releases} allocate that, and then fail at invoke.",
+    log="Only float32, int8 and uint8 supported",
 )
 def is_int16(site: Site) -> bool:
     return site.output.dtype == INT16

@@ -115,7 +115,8 @@ def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
                     reply["tensors"].append(index)
     except (RuntimeError, ValueError) as error:
         reply["error"] = f"{type(error).__name__}: {error}"
-    if interpreter is not None and (request["keep_all"] or not request["invoke"] or reply["error"]):
+    wants_shapes = request["keep_all"] or not request["invoke"] or reply["error"]
+    if interpreter is not None and wants_shapes and request["can_list_tensors"]:
         with contextlib.suppress(RuntimeError, ValueError):
             reply["shapes"] = [(d["index"], d["shape"].tolist()) for d in interpreter.get_tensor_details()]
     return reply, values

@@ -9,7 +9,7 @@ from reflite.diagnose.finding import Finding, also, located, sentence
 from reflite.errors import LimitError, OpError
 from reflite.kernels.dtypes import type_name
 from reflite.kernels.shape import shape_text
-from reflite.repair.floats import in_float, required_parameters, works_in_float
+from reflite.repair.floats import as_meant, in_float, required_parameters, works_in_float
 from reflite.repair.rewrite import first_of, repair_of
 from reflite.repair.unfreeze import Frozen, frozen_sizes, unfreezing_repair
 from reflite.runtime.failure import NodeError
@@ -224,7 +224,6 @@ def _broken_quantization(case: Case, sites: list[Site], error: NodeError) -> Fin
     first = sites[0]
     real = "; ".join(f"{type_name(spec.dtype)} with {spec.quant or 'no scale'}" for spec in first.inputs[:4])
     repair = repair_of(sites, first_of(required_parameters, in_float))
-    meaning = repair_of(sites, in_float)
     claims = case.claims_at(sites)
     return Finding(
         "quant-constraint",
@@ -235,7 +234,7 @@ def _broken_quantization(case: Case, sites: list[Site], error: NodeError) -> Fin
         "Quantize again with the official converter, which keeps these rules.",
         proof="The numbers that the log prints for scales are junk; these are the real ones."
         * any(c.mismatch for c in claims),
-        repair=repair and meaning and replace(repair, baseline=lambda model: Program(meaning.apply(model))),
+        repair=repair and replace(repair, baseline=as_meant(sites)),
         claims=claims,
         **located(sites),
     )

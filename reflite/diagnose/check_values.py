@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reflite.diagnose.case import Case, check, refusals
+from reflite.diagnose.check_unrunnable import doom_of
 from reflite.diagnose.finding import Chain, Finding, located, sentence
 from reflite.kernels.dtypes import Array
 from reflite.repair.floats import MOVEMENT
@@ -33,7 +34,10 @@ def run_time_values(case: Case) -> Iterator[Finding]:
             if first_nan is None and any(map(_has_nan, step.outputs)):
                 first_nan = step
     except NodeError as error:
-        if error.is_refusal and not error.is_unknown_op and (case.claims_about(error) or not case.feed.is_random):
+        on_values = (
+            error.is_refusal and not error.is_unknown_op and not doom_of(Site(case.plans[error.subgraph], error.index))
+        )
+        if on_values and (case.claims_about(error) or not case.feed.is_random):
             yield _bad_value(case, error, ranges)
         return
     if first_nan and not case.feed.is_random and any(map(_has_nan, frame.outputs)):

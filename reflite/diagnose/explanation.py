@@ -102,7 +102,10 @@ def examine(case: Case, has_log: bool = False) -> Explanation:
 
 def _stage(finding: Finding) -> int:
     """A file is loaded before it is prepared, and prepared before it runs."""
-    order = ("op-version", "appended-weights", "flex", "custom-op", "dilated-conv", "unfolded-constant", "gpu-rank")
+    order = (
+        *("op-version", "scale-layout", "appended-weights", "flex", "custom-op", "fails-at-invoke"),
+        *("dilated-conv", "unfolded-constant", "gpu-rank"),
+    )
     return order.index(finding.code) if finding.code in order else len(order)
 
 

@@ -33,6 +33,7 @@ _PATTERNS = {
     "op_version": (r"Didn't find op for builtin opcode '(?P<op>\w+)'(?: version '(?P<version>#)')?",),
     "op_code": (r"Op builtin_code out of range: (?P<code>#)",),
     "data_type": (r"Unsupported data type (?P<code>#) in tensor",),
+    "scale_layout": (r"Tensor (?P<tensor>#) has invalid quantization parameters",),
     "lacks_data": (r"Input tensor (?P<tensor>#) lacks data",),
     "identifier": (r"model identifier '(?P<identifier>[^']{0,16})', should be",),
     "bad_file": (

@@ -46,6 +46,11 @@ _READINGS = {
         "a constant has no data",
         "Runtimes up to 2.13 do not read weights that are stored after the flatbuffer.",
     ),
+    "scale_layout": (
+        "scale-layout",
+        "a tensor's scales do not fit its shape",
+        "Early converters gave biases the wrong axis, which only TFLite Micro overlooks.",
+    ),
     "flex": (
         "flex",
         "the model needs TensorFlow ops",

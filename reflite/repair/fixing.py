@@ -92,6 +92,8 @@ def fix(
         if attempt.verification.passed:
             applied.append(attempt)
             state = after
+            if finding.code == "fails-at-invoke":  # until now, nothing could be verified
+                rejected.clear()
         else:
             rejected[finding.code, finding.op] = attempt
     case = state.case

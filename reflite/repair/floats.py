@@ -1,17 +1,21 @@
 """Rewrites that take quantization out of a node, or put it right."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from reflite.errors import UsageError
-from reflite.kernels.contract import OPS, OpFunction, Prepared
-from reflite.kernels.dtypes import FLOAT32, INT8, INT16, UINT8
-from reflite.kernels.quantization import dequantize
+from reflite.kernels.contract import OPS, Op, OpFunction, Prepared
+from reflite.kernels.dtypes import FLOAT32, INT8, INT16, UINT8, Array
+from reflite.kernels.folding import as_arrays
+from reflite.kernels.quantization import dequantize, quantize
 from reflite.kernels.spec import Quantization, Spec
 from reflite.model.build import Ref
 from reflite.model.edit import Editor, has_effects
-from reflite.model.graph import Node
+from reflite.model.graph import Model, Node
 from reflite.repair.rewrite import REQUANTIZING, Change, again
+from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 
 MOVEMENT = frozenset(
@@ -97,6 +101,26 @@ def _unrounded(original: OpFunction, *inputs: Spec | None) -> Prepared:
     return prepared._replace(
         run=lambda *arrays: prepared.run(*(dequantize(a, q) if q else a for a, q in zip(arrays, quants, strict=True)))
     )
+
+
+def as_meant(sites: Sequence[Site]) -> Callable[[Model], Program]:
+    """The baseline for nodes that cannot run as they are: each works in real numbers, and rounds to its outputs."""
+
+    def kernel(site: Site) -> Op:
+        def in_real_numbers(original: Any, *inputs: Spec | None) -> Prepared:
+            outs = [Spec(FLOAT32) if is_quantized(spec) else spec.like(None) for spec in site.outputs]
+            asked = {name: value for name, value in {"out": outs[0], "outs": outs}.items() if name in original.keywords}
+            prepared = _unrounded(partial(original, **asked), *inputs)
+
+            def run(*arrays: Array | None) -> list[Array]:
+                pairs = zip(as_arrays(prepared.run(*arrays)), site.outputs, strict=True)
+                return [quantize(y, s.quant, s.dtype) if s.quant and is_quantized(s) else y for y, s in pairs]
+
+            return Prepared([s.like(real.dims) for s, real in zip(site.outputs, prepared.outputs, strict=True)], run)
+
+        return OPS[site.op].altered(in_real_numbers)
+
+    return lambda model: Program(model, overrides={(site.plan.number, site.index): kernel(site) for site in sites})
 
 
 def works_in_float(site: Site) -> bool:

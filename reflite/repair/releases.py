@@ -84,7 +84,8 @@ _CODES: dict[Rewrite, str] = {
     with_axes_merged: "rank-5-add rank-5-mul rank-5-select rank-5-broadcast rank-5-squared-difference rank-6-sub "
     "rank-5-prelu rank-6-extreme rank-6-div",
     first_of(in_float, in_a_wider_type): "per-channel-dense per-channel-hybrid-dense per-channel-matmul "
-    "per-channel-embedding hybrid-transpose-conv int8-div int16-div int16-space-to-batch quantized-sum int16-sum",
+    "per-channel-embedding hybrid-transpose-conv int8-div int16-div int16-space-to-batch quantized-sum int16-sum "
+    "int16-rsqrt int16-gelu int16-sequence-dense mixed-matmul",
     forms.activation_apart: "ignored-activation",
     _one_axis_at_a_time: "reverse-several-axes",
     _counted_from_the_start: "negative-permutation",

@@ -26,6 +26,21 @@ def conv(channels, into, **options):
     return node("CONV_2D", draw([into, 3, 3, channels]), draw([into]), **options)
 
 
+def misplaced_scales():
+    def layer(b, x):
+        weights = b.constant(draw([1, 2, 2, 2], np.int8, -127), quant=Q([0.01, 0.02], axis=3))
+        return b.op("DEPTHWISE_CONV_2D", x, weights, b.constant([5, -5], quant=Q([1e-4, 2e-4], axis=3)))
+
+    return chain([1, 3, 3, 2], layer, dtype=np.int8, quant=Q(0.01))
+
+
+def int16_squares():
+    def squared(b, x):
+        return b.op("SQUARED_DIFFERENCE", x, b.op("ABS", x), quant=Q(1e-3))
+
+    return chain([64], squared, node("GELU"), dtype=np.int16, quant=Q(1e-4))
+
+
 def two_outputs():
     return chain([1, 10, 4], lambda b, x: [b.op("REDUCE_MAX", x, [2], name="scores"), b.op("ABS", x, name="boxes")])
 

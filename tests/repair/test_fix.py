@@ -124,6 +124,18 @@ def test_frozen_sizes_follow_the_input(model, shape, expected):
     assert_same(run_official(fixed, stored)[0], run_official(model, stored)[0], 0)
 
 
+@pytest.mark.parametrize(
+    ("build", "options"), [(faults.misplaced_scales, {}), (faults.int16_squares, {"runtime": "2.7"})]
+)
+def test_a_file_that_the_runtime_refuses_comes_to_run(build, options):
+    inputs = feed_for(build()).arrays()
+    with pytest.raises((ValueError, RuntimeError)):
+        run_official(build(), inputs)
+    result = reflite.fix(build(), **options)
+    assert (result.rejected, result.remaining) == ((), ())
+    assert_same(run_official(result.model, inputs)[0], reflite.run(result.model, inputs)[0])
+
+
 @pytest.mark.parametrize("build", [float16_overflow, faults.large_sum, faults.layer_norm, faults.huge_mask])
 def test_float16_safe_forms(build):
     model, half = build(), {"delegate": "gpu", "precision": "fp16"}
