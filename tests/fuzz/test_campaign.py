@@ -15,6 +15,7 @@ from reflite.backends.official import Official
 from reflite.errors import UsageError
 from reflite.fuzz import judge
 from reflite.gpu_emulator.decide import decide
+from reflite.report.fuzz import fuzz_text
 
 QUICK = settings(
     max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -84,6 +85,13 @@ def test_failures_are_grouped_shrunk_and_saved(tmp_path):
     (y,) = reflite.run(path, path.with_suffix(".npz"))[:1]
     assert y.size <= 4
     assert y.min() < 0
+
+
+def test_a_cause_is_reported_once_and_each_reproducer_keeps_its_type(tmp_path):
+    result = fuzz.campaign(without_negatives, ops="NEG", types=["float32", "int64"], cases=30, folder=tmp_path)
+    stored = {found.type: reflite.load(tmp_path / found.reproducer).main.tensors[0] for found in result.unexplained}
+    assert {name: tensor.dtype.name for name, tensor in stored.items()} == {"float32": "float32", "int64": "int64"}
+    assert fuzz_text(result, tmp_path).count("error[value]") == 1
 
 
 def test_the_result_depends_on_neither_pauses_nor_workers(tmp_path):

@@ -1,10 +1,15 @@
 """Corners of many families, where a natural implementation and the official kernel part ways."""
 
+import ctypes
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from reflite.kernels import dtypes as t
+from reflite.kernels import layers
 from reflite.kernels.spec import Spec
+from reflite.kernels.tables import as_in_c
 from reflite.model.build import ModelBuilder
 from tests.kernels.structural import built, built_unchecked, fed, name_of, node, refusal
 from tests.support import Const, Fed, Q, assert_matches_official, draw, run_official
@@ -67,6 +72,20 @@ def test_both_refuse(row, words):
     refusal(row, words)
     with pytest.raises((RuntimeError, ValueError)):
         run_official(*built_unchecked(row))
+
+
+@pytest.mark.parametrize("has_small_path", [False, True])
+@pytest.mark.parametrize("side", [1, 3])
+def test_convolutions_on_either_kind_of_processor(monkeypatch, has_small_path, side):
+    monkeypatch.setattr(layers, "_HAS_SMALL_PATH", has_small_path)
+    assert_matches_official(*built(node("CONV_2D", fed([2, 5, 14, 3]), draw([4, side, side, 3]), draw([4]))))
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "tanh", "erfc"])
+def test_tables_without_a_c_library(monkeypatch, name):
+    x, in_c = draw([50], low=0.1, high=3), as_in_c(name)
+    monkeypatch.setattr(ctypes, "CDLL", Mock(side_effect=OSError))
+    np.testing.assert_allclose(as_in_c.__wrapped__(name)(x), in_c(x), rtol=1e-6)
 
 
 def test_a_shape_operand_of_absurd_length_is_left_for_the_run():
