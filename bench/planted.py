@@ -1,6 +1,6 @@
 """Plants a fault in one random node of each model, and asks diff to name it and reduce to isolate it.
 
-    python bench/planted.py FOLDER [--models 10] [--seed 0] [--fault kernel|weights]
+    python -m bench.planted FOLDER [--models 10] [--seed 0] [--fault kernel|weights]
 
 kernel: one node's results are a little off on the first side, and the other side is the official reference kernels.
 weights: one node's constant is changed in a copy of the file, which is then held against the original.
