@@ -69,14 +69,14 @@ def clamping(activation: Activation, dtype: DType) -> Callable[[Array], Array]:
     low, high = activation.bounds
     floor, ceiling = np.array(least if low is None else low).astype(dtype), np.array(high or most, dtype)
 
-    def clamp(x: Array) -> Array:
+    def clamp_all(x: Array) -> Array:
         return x.clip(floor, ceiling, x)
 
     def clamp_infinity(x: Array) -> Array:
         flat = x.ravel()  # a finite sum of squares rules out infinity, in a fraction of the time that clamping takes
-        return x if math.isfinite(flat.dot(flat)) else clamp(x)
+        return x if math.isfinite(flat.dot(flat)) else clamp_all(x)
 
-    return clamp_infinity if activation is Activation.NONE and dtype == FLOAT32 else clamp
+    return clamp_infinity if activation is Activation.NONE and dtype == FLOAT32 else clamp_all
 
 
 def clamp(x: Array, activation: Activation) -> Array:

@@ -5,11 +5,9 @@ from dataclasses import replace
 
 from reflite.diagnose.case import Case, check
 from reflite.diagnose.finding import Finding, also, located, sentence
-from reflite.kernels.checks import Doomed
 from reflite.repair.floats import as_meant, in_float
 from reflite.repair.rewrite import Repair, repair_of
 from reflite.repair.scales import layout_fault, relabelled, with_scales_relabelled
-from reflite.runtime.site import Site
 
 
 @check(scale_layout="A tensor's scales do not fit its shape or its zero points, so the runtime does not load the file.")
@@ -39,7 +37,7 @@ def scale_layout(case: Case) -> Iterator[Finding]:
 
 @check(fails_at_invoke="A kernel prepares a node, and then refuses it at every invoke, whatever the values.")
 def fails_at_invoke(case: Case) -> Iterator[Finding]:
-    reasons = {site: reason for site in case.sites() if (reason := doom_of(site))}
+    reasons = {site: reason for site in case.sites() if (reason := site.doom)}
     if sites := list(reasons):
         repair = repair_of(sites, in_float)
         yield Finding(
@@ -52,8 +50,3 @@ def fails_at_invoke(case: Case) -> Iterator[Finding]:
             claims=case.claims_at(sites),
             **located(sites),
         )
-
-
-def doom_of(site: Site) -> str | None:
-    stage = site.plan.stages[site.index]
-    return stage.prepared.run.reason if stage and stage.prepared and isinstance(stage.prepared.run, Doomed) else None

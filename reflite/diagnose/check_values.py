@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from reflite.diagnose.case import Case, check, refusals
-from reflite.diagnose.check_unrunnable import doom_of
 from reflite.diagnose.finding import Chain, Finding, located, sentence
 from reflite.kernels.dtypes import Array
 from reflite.repair.floats import MOVEMENT
@@ -35,7 +34,7 @@ def run_time_values(case: Case) -> Iterator[Finding]:
                 first_nan = step
     except NodeError as error:
         on_values = (
-            error.is_refusal and not error.is_unknown_op and not doom_of(Site(case.plans[error.subgraph], error.index))
+            error.is_refusal and not error.is_unknown_op and not Site(case.plans[error.subgraph], error.index).doom
         )
         if on_values and (case.claims_about(error) or not case.feed.is_random):
             yield _bad_value(case, error, ranges)

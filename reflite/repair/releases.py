@@ -9,6 +9,7 @@ import numpy as np
 from reflite.backends.releases import Release
 from reflite.backends.versions import accepted_versions
 from reflite.kernels.dtypes import BOOL, INT32
+from reflite.kernels.movement import dilated
 from reflite.kernels.spec import Quantization
 from reflite.model.build import Ref
 from reflite.model.edit import Editor
@@ -35,10 +36,8 @@ def _counted_from_the_start(site: Site) -> Change:
 def _undilated(site: Site) -> Change | None:
     if not site.input(1).has_value:
         return None
-    weights, factors = site.input(1).value, [f"dilation_{axis}_factor" for axis in "dhw"]
-    steps = list(map(site.option, factors))
-    spread = np.zeros([(n - 1) * step + 1 for n, step in zip(weights.shape, [*steps, 1, 1], strict=True)], np.float32)
-    spread[:: steps[0], :: steps[1], :: steps[2]] = weights
+    factors = [f"dilation_{axis}_factor" for axis in "dhw"]
+    spread = dilated(site.input(1).value, [*map(site.option, factors), 1, 1], np.zeros((), np.float32))
 
     def convolve(b: Editor) -> Sequence[Ref]:
         return again(b, b.operand(0), spread, *b.operands()[2:], **dict.fromkeys(factors, 1))
