@@ -18,6 +18,9 @@ from reflite.cli import app
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = [
+    "check examples/sound.tflite --target cpu --jobs 1",
+    "check examples/int64_pad.tflite --target 2.12 --jobs 1",
+    "check missing.tflite --jobs 1",
     "explain examples/int64_pad.tflite --log examples/int64_pad.log",
     "explain examples/sound.tflite",
     "explain missing.tflite",
@@ -111,6 +114,22 @@ def reply(command):
 
 PARTS = {"names": names, "results": results, "flags": flags, "finding codes": finding_codes}
 
+
+def documented(classes):
+    """Only what the manual names is promised. A constructor is, if the manual calls it."""
+    manual = "".join(path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", manual))))
+
+    def is_shown(name, member):
+        return f"{name.rpartition('.')[2]}(" in manual if member == "__init__" else member in words
+
+    return {name: {key: own[key] for key in own if is_shown(name, key)} for name, own in classes.items()}
+
+
 if __name__ == "__main__":
     surface = {name: part() for name, part in PARTS.items()} | {command: reply(command) for command in COMMANDS}
+    surface["names"] |= documented(
+        {name: own for name, own in surface["names"].items() if name.split(".")[-1][0].isupper()}
+    )
+    surface["results"] = documented(surface["results"])
     print("{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(part)}" for name, part in surface.items()) + "\n}")
