@@ -15,7 +15,7 @@ from reflite.backends.process.accelerator import Accelerator
 from reflite.backends.protocol import Run
 from reflite.fuzz.examples import Example, Scope, sketched
 from reflite.fuzz.generators.choices import Recorded
-from reflite.measure.bounds import GPU_ROUNDING, REQUANTIZING
+from reflite.policy.nodes import GPU_ROUNDING, REQUANTIZING
 from reflite.precision.expectation import is_astray
 from reflite.runtime.program import Program
 from reflite.targets.target import Target

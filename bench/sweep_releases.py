@@ -26,7 +26,7 @@ from reflite.fuzz.examples import Example
 from reflite.fuzz.generators.recipes import RECIPES
 from reflite.inputs.feed import feed_for
 from reflite.kernels.dtypes import type_name
-from reflite.measure.bounds import is_unseeded
+from reflite.policy.nodes import is_unseeded
 from reflite.rewrites.versions import needed_version
 from reflite.runtime.program import Program
 from reflite.targets.defects.defect import Defect, all_defects

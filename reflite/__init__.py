@@ -10,17 +10,18 @@ if TYPE_CHECKING:
     from reflite.backends.choose import backend
     from reflite.backends.local import run
     from reflite.backends.protocol import Backend, Failure, Run
+    from reflite.checking.check import Checked, check
+    from reflite.checking.row import Row
     from reflite.compare.diff import diff
     from reflite.compare.result import Comparison, Divergence, NodeDiff
     from reflite.compare.shapes import ShapeTable, shapes
     from reflite.debug.debugger import Debugger, Pair, Stop
     from reflite.diagnose.explain import Explanation, explain
-    from reflite.diagnose.finding import Finding
+    from reflite.diagnose.gpu import GpuSurvey, gpu
     from reflite.errors import LimitError, ModelFileError, OpError, RefliteError, UsageError
-    from reflite.gate.check import Checked, check
-    from reflite.gate.row import Row
     from reflite.gpu_emulator.verdict import Verdict
     from reflite.interpreter.interpreter import Interpreter, InterpreterWithCustomOps, OpResolverType, load_delegate
+    from reflite.issues.finding import Finding
     from reflite.kernels.checks import require, require_equal, require_rank, require_type
     from reflite.kernels.contract import Prepared, op
     from reflite.kernels.spec import Quantization, Spec
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from reflite.model.format.read import load
     from reflite.model.format.write import save, to_bytes
     from reflite.model.graph import Model, Node, Subgraph, Tensor
-    from reflite.precision.analysis import GpuSurvey, gpu
     from reflite.precision.blame import Blame
     from reflite.reduction.reduce import Reduction, reduce
     from reflite.repair.fix import Fixed, fix
@@ -55,10 +55,10 @@ _EXPORTS = {
     "compare.shapes": "ShapeTable shapes",
     "debug.debugger": "Debugger Pair Stop",
     "diagnose.explain": "Explanation explain",
-    "diagnose.finding": "Finding",
+    "issues.finding": "Finding",
     "errors": "LimitError ModelFileError OpError RefliteError UsageError",
-    "gate.check": "Checked check",
-    "gate.row": "Row",
+    "checking.check": "Checked check",
+    "checking.row": "Row",
     "gpu_emulator.verdict": "Verdict",
     "interpreter.interpreter": "Interpreter InterpreterWithCustomOps OpResolverType load_delegate",
     "kernels.checks": "require require_equal require_rank require_type",
@@ -71,7 +71,7 @@ _EXPORTS = {
     "model.format.read": "load",
     "model.format.write": "save to_bytes",
     "model.graph": "Model Node Subgraph Tensor",
-    "precision.analysis": "GpuSurvey gpu",
+    "diagnose.gpu": "GpuSurvey gpu",
     "precision.blame": "Blame",
     "reduction.reduce": "Reduction reduce",
     "repair.fix": "Fixed fix",

@@ -10,9 +10,9 @@ from reflite.backends.protocol import Backend, Failure, Run
 from reflite.backends.source.python import SourceFunction, takes
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import OPAQUE, STRING, Array
-from reflite.measure.bounds import Tolerance
 from reflite.model.format.write import to_bytes
 from reflite.model.graph import Model
+from reflite.policy.nodes import Tolerance
 
 Runner = Callable[[bytes, Sequence[Array]], Sequence[Array]]
 """Takes the content of a .tflite file and its inputs, and returns its outputs in order."""

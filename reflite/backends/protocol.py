@@ -7,8 +7,8 @@ from typing import Literal
 from typing_extensions import Self
 
 from reflite.kernels.dtypes import Array
-from reflite.measure.bounds import Fidelity, Tolerance
 from reflite.model.graph import Model
+from reflite.policy.nodes import Fidelity, Tolerance
 from reflite.runtime.program import Program
 from reflite.targets.target import Target
 

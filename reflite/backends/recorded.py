@@ -8,9 +8,9 @@ from reflite.backends.protocol import Backend, Run
 from reflite.backends.stored import as_real, as_stored, computed_by_name
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import Array
-from reflite.measure.bounds import Fidelity
 from reflite.model.entries import alone
 from reflite.model.graph import ABSENT, Model, Subgraph
+from reflite.policy.nodes import Fidelity
 
 
 class Recording(Backend):

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from reflite.checking import check as checking
+from reflite.checking.settings import read_settings
 from reflite.cli import console, options, reports
 from reflite.files import write_text
-from reflite.gate import check as checking
-from reflite.gate.settings import read_settings
 from reflite.report.check import checked_json, checked_junit, checked_markdown, checked_sheet, checked_text
 from reflite.targets.target import TargetOptions
 

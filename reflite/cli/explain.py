@@ -8,8 +8,8 @@ import typer
 
 from reflite.cli import console, options, reports
 from reflite.diagnose import explain as explanation
-from reflite.diagnose.claims import read_log
 from reflite.errors import UsageError
+from reflite.logs.claims import read_log
 from reflite.model.format.read import load
 from reflite.report.findings import explanation_json, explanation_sheet, fix_command
 from reflite.report.terminal import sheet_text

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from reflite.cli import console, options, reports
+from reflite.diagnose import gpu as survey
 from reflite.model.format.read import load
-from reflite.precision import analysis as survey
 from reflite.report.gpu import gpu_json, gpu_sheet
 from reflite.report.terminal import sheet_text
 from reflite.report.text import as_argument, command_line

@@ -17,8 +17,8 @@ from reflite.debug.breakpoints import node_at, nodes_in_layer
 from reflite.debug.debugger import Debugger, Stop
 from reflite.errors import RefliteError, UsageError
 from reflite.files import decode_text
-from reflite.measure.bounds import COARSE, ONE_NODE
 from reflite.model.layers import layer_of
+from reflite.policy.nodes import COARSE, ONE_NODE
 from reflite.report import debugger as shown
 from reflite.report.text import table, wrapped
 

@@ -66,7 +66,7 @@ def require_writable(paths: Sequence[Path], *sources: PathLike | None) -> None:
 
 def with_gpu(sheet: "Sheet", feed: "Feed", target: "Target", seed: int) -> "Sheet":
     """Where the target is a GPU, add its partitions and float16's headroom."""
-    from reflite.precision.analysis import survey_of
+    from reflite.diagnose.gpu import survey_of
     from reflite.report.gpu import add_survey
 
     if target.delegate:

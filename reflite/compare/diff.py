@@ -14,12 +14,12 @@ from reflite.compare.differ import Differ, Outcome, Place
 from reflite.compare.result import Comparison, Divergence, Matched, NodeDiff, SampleDiff
 from reflite.errors import UsageError
 from reflite.inputs.feed import Feed, Given, GivenShapes, Samples, feeds_for
-from reflite.measure.bounds import Tolerance
 from reflite.measure.coverage import Tally
 from reflite.model.entries import alone
 from reflite.model.format.read import ModelSource, load
 from reflite.model.graph import Model
 from reflite.model.layers import node_text
+from reflite.policy.nodes import Tolerance
 from reflite.runtime.steps import Progress
 from reflite.targets.target import Target, TargetOptions
 

@@ -16,7 +16,6 @@ from reflite.compare.shown import Shown, windows
 from reflite.errors import LimitError, UsageError
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.kernels.numerics.quantization import dequantize
-from reflite.measure.bounds import Tolerance, is_unseeded
 from reflite.measure.gap import Gap, gap_between, output_error, real_error
 from reflite.model.binding import quantization_of
 from reflite.model.edit import has_effects
@@ -24,6 +23,7 @@ from reflite.model.entries import alone
 from reflite.model.graph import Model
 from reflite.model.layers import layer_of
 from reflite.model.nesting import keeps_state
+from reflite.policy.nodes import Tolerance, is_unseeded
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site

@@ -9,9 +9,9 @@ from reflite.backends.protocol import Backend
 from reflite.backends.stored import as_stored
 from reflite.compare.localize import run_node
 from reflite.kernels.dtypes import Array
-from reflite.measure.bounds import operand_size
 from reflite.measure.gap import Gap, gap_between
 from reflite.model.graph import ABSENT, Model
+from reflite.policy.nodes import operand_size
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
-from reflite.measure.bounds import DAMAGE
 from reflite.measure.coverage import Coverage
 from reflite.measure.gap import Gap
 from reflite.notebook import html_table
+from reflite.policy.nodes import DAMAGE
 
 
 @dataclass(frozen=True, slots=True)

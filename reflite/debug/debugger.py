@@ -19,12 +19,12 @@ from reflite.inputs.feed import Given, GivenShapes, Samples, feed_for
 from reflite.kernels.contract import OPS, Op
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.kernels.numerics.quantization import dequantize
-from reflite.measure.bounds import is_unseeded
 from reflite.measure.gap import Gap, gap_between
 from reflite.model.format.read import ModelSource, load
 from reflite.model.graph import Model
 from reflite.model.layers import node_text
 from reflite.notebook import html_table
+from reflite.policy.nodes import is_unseeded
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.steps import Frame, Step

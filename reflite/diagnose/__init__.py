@@ -1,1 +1,1 @@
-"""Tools that find what is wrong. They return data and print nothing."""
+"""`explain` and `gpu`: two views of an assessment."""

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from reflite.assessment import checks
+from reflite.assessment.case import CHECKS, Case, Code, codes, declare, experiments
+from reflite.assessment.log.contradictions import INCIDENTAL, foreign_log, unexplained, unread
+from reflite.assessment.log.hypotheses import refined
+from reflite.assessment.log.without_model import from_log_alone
 from reflite.chance import same_draws
-from reflite.diagnose import checks
-from reflite.diagnose.case import CHECKS, Case, Code, codes, declare, experiments
-from reflite.diagnose.claims import Log, parse_log, read_log
-from reflite.diagnose.finding import SEVERITIES, Finding, listed
-from reflite.diagnose.log.contradictions import INCIDENTAL, foreign_log, unexplained, unread
-from reflite.diagnose.log.hypotheses import refined
-from reflite.diagnose.log.without_model import from_log_alone
 from reflite.errors import UsageError
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples
+from reflite.issues.finding import SEVERITIES, Finding, listed
+from reflite.logs.claims import Log, parse_log, read_log
 from reflite.measure.coverage import Coverage, Tally
 from reflite.model.entries import entries
 from reflite.model.format.read import ModelSource, load

@@ -15,12 +15,12 @@ from reflite.fuzz.mutations import Mutant
 from reflite.fuzz.unchecked import is_unchecked
 from reflite.fuzz.witness import Ours, Witnesses
 from reflite.kernels.dtypes import BOOL, OPAQUE, Array
-from reflite.measure.bounds import Tolerance
 from reflite.model.format.read import load
 from reflite.model.format.write import to_bytes
 from reflite.model.graph import Model
 from reflite.model.nesting import keeps_state
 from reflite.model.walk import upstream
+from reflite.policy.nodes import Tolerance
 from reflite.precision.expectation import on_values
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program

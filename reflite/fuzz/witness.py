@@ -17,9 +17,9 @@ from reflite.kernels.folding import as_arrays
 from reflite.kernels.native_float16 import is_native_float16
 from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.spec import Spec
-from reflite.measure.bounds import BOUNDS, DAMAGE, ONE_NODE, SUM, Tolerance, operand_size
 from reflite.measure.gap import gap_between
 from reflite.model.binding import keywords_for
+from reflite.policy.nodes import BOUNDS, DAMAGE, ONE_NODE, SUM, Tolerance, operand_size
 from reflite.rewrites.dequantize import in_real_numbers, is_quantized, representable_range
 from reflite.rewrites.integers import in_float32
 from reflite.rewrites.region import region_of

@@ -1,1 +1,1 @@
-"""How far apart two tensors are, and how far they may be."""
+"""How far apart two tensors are."""

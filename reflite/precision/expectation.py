@@ -15,9 +15,9 @@ from reflite.inputs.feed import Feed
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.spec import Quantization
-from reflite.measure.bounds import GPU_ROUNDING, GPU_STEPS, REQUANTIZING
 from reflite.measure.gap import gap_between, peak
 from reflite.model.graph import Model
+from reflite.policy.nodes import GPU_ROUNDING, GPU_STEPS, REQUANTIZING
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.targets.delegation import Decided

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from reflite.gpu_emulator.emulate import Emulator
 from reflite.kernels.dtypes import Array
-from reflite.measure.bounds import require_tolerance
 from reflite.minimize import few_that_suffice
+from reflite.policy.nodes import require_tolerance
 from reflite.precision.blame import Blame, output_errors
 from reflite.runtime.steps import Progress
 

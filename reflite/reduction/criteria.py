@@ -10,20 +10,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from reflite.assessment.case import Case
 from reflite.backends.protocol import Backend, Run
 from reflite.backends.recorded import Recording
 from reflite.backends.stored import as_stored
 from reflite.compare.diff import diff
-from reflite.diagnose.case import Case
-from reflite.diagnose.claims import Log
 from reflite.diagnose.explain import examine, finding_codes
 from reflite.errors import UsageError, suggestion
 from reflite.files import decode_text
 from reflite.inputs.npz import save_arrays
 from reflite.kernels.dtypes import Array
-from reflite.measure.bounds import Tolerance
+from reflite.logs.claims import Log
 from reflite.model.format.write import save
 from reflite.model.graph import Model
+from reflite.policy.nodes import Tolerance
 from reflite.reduction.candidate import Candidate
 from reflite.targets.target import Target
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from reflite.diagnose.case import Case, codes
+from reflite.assessment.case import Case, codes
 from reflite.diagnose.explain import LogSource, parsed_log
-from reflite.diagnose.finding import Finding
 from reflite.errors import UsageError
 from reflite.files import PathLike, atomic_write, paths_in, refuse_to_overwrite
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples, listed
+from reflite.issues.finding import Finding
 from reflite.measure.coverage import Coverage, Tally
 from reflite.model.edit import without_unused_subgraphs
 from reflite.model.format.read import ModelSource, load, weight_paths

@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from textwrap import shorten
 
+from reflite.assessment.case import Case
 from reflite.backends.local import Local
 from reflite.backends.process.environments import is_installed
 from reflite.backends.process.micro import RealMicro
 from reflite.backends.process.official import Official
 from reflite.backends.protocol import Backend
 from reflite.compare.diff import diff
-from reflite.diagnose.case import Case
 from reflite.errors import UsageError
 from reflite.extras import installed
 from reflite.kernels.dtypes import OPAQUE, Array
-from reflite.measure.bounds import COARSE, REQUANTIZING, WHOLE_MODEL
 from reflite.measure.coverage import Tally
 from reflite.measure.gap import output_error
 from reflite.model.entries import alone, entries
 from reflite.model.graph import Model
+from reflite.policy.nodes import COARSE, REQUANTIZING, WHOLE_MODEL
 from reflite.repair.state import State
 from reflite.repair.summary import arithmetic
 from reflite.repair.trials import trials

@@ -10,10 +10,10 @@ import numpy as np
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import FLOAT16, FLOATS, OPAQUE, Array
 from reflite.kernels.numerics.quantization import real_values
-from reflite.measure.bounds import ROUNDING, operand_size
 from reflite.measure.gap import peak, widened
 from reflite.model.binding import declared
 from reflite.model.graph import Model
+from reflite.policy.nodes import ROUNDING, operand_size
 from reflite.repair.hostile import hostile_inputs
 from reflite.rewrites.change import FINITE, Change
 from reflite.rewrites.constants import constants_of

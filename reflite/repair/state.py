@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from reflite.diagnose.case import Case
-from reflite.diagnose.claims import Log
+from reflite.assessment.case import Case
 from reflite.diagnose.explain import Explanation, examine, merged
-from reflite.diagnose.finding import Finding
 from reflite.inputs.feed import Feed, feed_for
+from reflite.issues.finding import Finding
+from reflite.logs.claims import Log
 from reflite.measure.coverage import Tally
 from reflite.model.entries import entries
 from reflite.model.graph import Model

@@ -11,12 +11,12 @@ from reflite.errors import LimitError
 from reflite.inputs.feed import Feed
 from reflite.kernels.dtypes import Array
 from reflite.kernels.spec import Spec
-from reflite.measure.bounds import ONE_NODE, REQUANTIZING, ROUNDING
 from reflite.measure.coverage import Tally
 from reflite.measure.gap import output_error, peak
 from reflite.model.binding import declared
 from reflite.model.graph import Model, Node, Subgraph
 from reflite.model.nesting import reachable
+from reflite.policy.nodes import ONE_NODE, REQUANTIZING, ROUNDING
 from reflite.repair.regions import Prover
 from reflite.repair.trials import harsh_trials, trial_with_a_loud_item, trials, trials_at_other_sizes
 from reflite.repair.truth import Truth, as_it_runs, item_by_item, joined, real_outputs

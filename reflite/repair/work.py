@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from reflite.diagnose.case import Case, codes
-from reflite.diagnose.finding import Finding
+from reflite.assessment.case import Case, codes
 from reflite.errors import UsageError
+from reflite.issues.finding import Finding
 from reflite.model.graph import Model
 from reflite.repair.legalize import Legalizer
 from reflite.repair.regions import Prover

@@ -8,9 +8,9 @@ from itertools import groupby
 from typing import Any
 from xml.etree import ElementTree
 
-from reflite.diagnose.finding import sentence
-from reflite.gate.check import Checked
-from reflite.gate.row import Row
+from reflite.checking.check import Checked
+from reflite.checking.row import Row
+from reflite.issues.finding import sentence
 from reflite.report.coverage import coverage_json, coverage_lines
 from reflite.report.findings import finding_json
 from reflite.report.sheet import Card, Sheet, Table, Tone

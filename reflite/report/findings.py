@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reflite.diagnose.case import Case
+from reflite.assessment.case import Case
 from reflite.diagnose.explain import Explanation
-from reflite.diagnose.finding import Finding, sentence
-from reflite.diagnose.log.buffers import described
+from reflite.issues.finding import Finding, sentence
 from reflite.kernels.shape import shape_text
+from reflite.logs.buffers import described
 from reflite.model.graph import Model
 from reflite.model.walk import path_between
 from reflite.report.coverage import coverage_json, coverage_lines

@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any, TypeVar
 
-from reflite.diagnose.finding import EVIDENCE, listed, sentence
+from reflite.diagnose.gpu import GpuSurvey
 from reflite.gpu_emulator.delegates import DELEGATES
 from reflite.gpu_emulator.verdict import NodeVerdict, Verdict
+from reflite.issues.finding import EVIDENCE, listed, sentence
 from reflite.model.entries import Entry
 from reflite.model.format.schema import BUILTINS
 from reflite.model.graph import Model, Subgraph
-from reflite.precision.analysis import GpuSurvey
 from reflite.precision.blame import Blame
 from reflite.precision.expectation import Setting
 from reflite.report.sheet import RANDOM_INPUTS, Card, Chart, Measure, Sheet, Table, Tone, path_onwards

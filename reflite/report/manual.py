@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from reflite.files import write_text
-from reflite.measure import bounds
+from reflite.policy import nodes as bounds
 from reflite.report.gpu_rules import rules_markdown
 from reflite.report.ops import ops_markdown
 from reflite.report.text import markdown_table

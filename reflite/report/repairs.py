@@ -4,7 +4,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from reflite.diagnose.finding import listed, sentence
+from reflite.issues.finding import listed, sentence
 from reflite.repair.fix import Fixed
 from reflite.repair.stays import Stay
 from reflite.repair.summary import Comparison, Measures, Share

@@ -4,8 +4,8 @@ import pytest
 
 import reflite
 from examples.build import int64_pad
-from reflite.diagnose.claims import parse_log, read_log
 from reflite.errors import LimitError, UsageError
+from reflite.logs.claims import parse_log, read_log
 
 CHECK = "tensorflow/lite/kernels/reshape.cc:85 num_input_elements != num_output_elements (12690 != 12288)"
 NODE = "Node number 2 (RESHAPE) failed to prepare."

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import reflite
-from reflite.diagnose.quantized.mixed import _pattern
+from reflite.assessment.quantized.mixed import _pattern
 from tests.diagnose.faults import chain, node
 from tests.support import Q, draw, run_official
 

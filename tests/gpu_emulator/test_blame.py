@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from reflite.precision.analysis import gpu
+from reflite.diagnose.gpu import gpu
 from tests.gpu_emulator.asking import blame, check_constants, emulated_program
 from tests.gpu_emulator.graphs import IMAGE, built, inputs_of
 

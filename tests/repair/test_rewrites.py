@@ -12,8 +12,8 @@ from reflite.fuzz.examples import Scope, draw_example
 from reflite.fuzz.generators.choices import Recorded
 from reflite.fuzz.generators.recipes import RECIPES
 from reflite.inputs.feed import feed_for
-from reflite.measure.bounds import ONE_NODE, REQUANTIZING
 from reflite.measure.gap import output_error
+from reflite.policy.nodes import ONE_NODE, REQUANTIZING
 from reflite.repair.regions import Prover
 from reflite.repair.truth import real_outputs
 from reflite.rewrites import cleanup, detours, mediapipe

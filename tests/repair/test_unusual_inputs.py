@@ -8,7 +8,7 @@ import pytest
 
 import reflite
 from reflite import ModelBuilder, Spec
-from reflite.diagnose.checks import resize
+from reflite.assessment.checks import resize
 from reflite.kernels.dtypes import FLOAT32, INT32, RESOURCE
 from reflite.model.graph import Buffer, Signature
 from reflite.rewrites import carriers, replicate

@@ -15,8 +15,8 @@ from reflite.backends.stored import as_real
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.kernels.shape import shape_text
-from reflite.measure.bounds import Fidelity, Tolerance
 from reflite.model.graph import Model
+from reflite.policy.nodes import Fidelity, Tolerance
 from reflite.runtime.program import Program
 
 _MOST_FAULTS = 4

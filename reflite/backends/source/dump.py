@@ -12,8 +12,8 @@ from reflite.errors import UsageError, printable
 from reflite.inputs.files import read_archive
 from reflite.inputs.given import input_names
 from reflite.kernels.dtypes import FLOAT16, Array
-from reflite.measure.bounds import Fidelity
 from reflite.model.graph import Model
+from reflite.policy.nodes import Fidelity
 
 
 class Dump(Source):

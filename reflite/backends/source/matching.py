@@ -12,10 +12,10 @@ from reflite.backends.stored import as_real, as_stored
 from reflite.errors import LimitError
 from reflite.kernels.contract import OPS
 from reflite.kernels.dtypes import FLOATS, Array
-from reflite.measure.bounds import Tolerance, operand_size
 from reflite.measure.gap import Gap, gap_between, peak
 from reflite.model.binding import quantization_of
 from reflite.model.build import as_array
+from reflite.policy.nodes import Tolerance, operand_size
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site

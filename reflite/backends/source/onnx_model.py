@@ -13,8 +13,8 @@ from reflite.errors import UsageError
 from reflite.extras import require_extra
 from reflite.kernels.dtypes import Array
 from reflite.kernels.shape import Shape, shape_text
-from reflite.measure.bounds import Fidelity
 from reflite.model.graph import Model
+from reflite.policy.nodes import Fidelity
 
 
 class OnnxModel(Source):

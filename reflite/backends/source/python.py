@@ -14,8 +14,8 @@ from reflite.backends.source.backend import Source, input_layouts, is_numbered, 
 from reflite.backends.source.trace import Trace
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import Array
-from reflite.measure.bounds import Fidelity
 from reflite.model.graph import Model
+from reflite.policy.nodes import Fidelity
 
 
 class SourceFunction(Source):

@@ -9,7 +9,7 @@ from reflite.kernels.contract import OPS, Op, OpFunction, Prepared
 from reflite.kernels.nn.resizing import resize_bilinear
 from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.spec import Quantization, Spec
-from reflite.measure.bounds import COARSE
+from reflite.policy.nodes import COARSE
 from reflite.rewrites.change import Change, same_op_on
 from reflite.rewrites.dequantize import in_float, in_real_numbers, recurrent_in_float, representable_range
 from reflite.runtime.site import Site

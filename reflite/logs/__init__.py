@@ -1,0 +1,1 @@
+"""A log's text, read into claims that can be tested."""
