@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count, islice
 
-import reflite
+from reflite.assessment.assess import assess
+from reflite.assessment.budget import Budget
 from reflite.backends.local import Local
 from reflite.backends.process.accelerator import Accelerator
 from reflite.backends.protocol import Run
 from reflite.fuzz.examples import Example, Scope, sketched
 from reflite.fuzz.generators.choices import Recorded
-from reflite.policy.nodes import GPU_ROUNDING, REQUANTIZING
-from reflite.precision.expectation import is_astray
+from reflite.inputs.feed import feeds_for
+from reflite.policy.outputs import Policy, Reading
 from reflite.runtime.program import Program
 from reflite.targets.target import Target
 
@@ -46,23 +47,23 @@ def graphs(seed: str, types: Sequence[str] = TYPES) -> Iterator[Example]:
 
 
 def result_of(run: Run, example: Example) -> str:
-    """By the bounds of the recorded runs: a share of the output's peak, which is wider in a quantized model."""
     if run.failure:
         return "fails"
-    graph, cpu = example.model.main, Local().run(example.model, example.inputs)
-    share = REQUANTIZING if any(tensor.quant for tensor in graph.tensors) else GPU_ROUNDING
-    for index in graph.outputs:
-        got, want = run.tensors[index], cpu.tensors[index]
-        if got.size != want.size or is_astray(got.reshape(want.shape), want, graph.tensors[index].quant, share):
-            return "wrong"
-    return "right"
+    plan = Program(example.model).plan([value.shape for value in example.inputs])
+    cpu = Local().run(example.model, example.inputs).tensors
+    wanted = {index: cpu[index] for index in plan.graph.outputs}
+    if any(run.tensors[index].size != value.size for index, value in wanted.items()):
+        return "wrong"
+    got = {index: run.tensors[index].reshape(value.shape) for index, value in wanted.items()}
+    return "wrong" if any(error.exceeds_bound for error in Policy().judge(plan, got, wanted, Reading())) else "right"
 
 
 def main(cases: int, seed: str, types: Sequence[str]) -> None:
     tally: Counter[tuple[str, str]] = Counter()
     with Accelerator("fp32", timeout=20) as accelerator, suppress(KeyboardInterrupt):
         for example in islice(graphs(seed, types), cases):
-            expect = reflite.gpu(example.model, list(example.inputs), **TARGET.options).expect
+            feeds = feeds_for(example.model, list(example.inputs))
+            expect = assess(example.model, TARGET, feeds, budget=Budget(real_runtimes=False)).result
             real = result_of(accelerator.run(example.model, example.inputs), example)
             tally[expect, real] += 1
             if expect != real:

@@ -15,14 +15,19 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Yield a file that takes the name `path` only once the block has finished."""
+def atomic_write(path: PathLike, like: PathLike | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that takes the name `path` only once the block has finished.
+
+    It has the permissions of the file that it replaces, or else of the one that it is `like`.
+    """
     target = Path(path)
     if target.exists() and not target.is_file():
         raise UsageError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
     draft = target.with_name(f".{target.name}.{uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
+            if source := next((each for each in (target, like) if each and Path(each).is_file()), None):
+                draft.chmod(Path(source).stat().st_mode & 0o666)
             yield file
         draft.replace(target)
     except OSError as error:
@@ -51,6 +56,22 @@ def refuse_to_replace_model(output: PathLike) -> None:
     """In `--junit *.tflite`, the shell hands the first model to the flag, and it is then no input of the command."""
     if Path(output).suffix.lower() in (*MODEL_SUFFIXES, ".zip", ".onnx"):
         raise UsageError(f"{output} is the name of a model, and would be overwritten. Give the flag a file of its own.")
+
+
+def model_files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """In order, without hidden ones. Links are followed. A broken one, or a locked folder, is listed as it is."""
+    if folder.resolve() in above:
+        return
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError:
+        yield folder
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from model_files_in(entry, above | {folder.resolve()})
+        elif entry.suffix.lower() in MODEL_SUFFIXES or (not entry.exists() and not entry.suffix):
+            yield entry
 
 
 def paths_in(given: object) -> list[PathLike]:

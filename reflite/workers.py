@@ -3,11 +3,13 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 
 from reflite import limits
 from reflite.plugins import LOADED, load_plugin
@@ -25,7 +27,11 @@ def cores() -> int:
 def process_pool(jobs: int, prepare: Callable[[], object] | None = None) -> Iterator[ProcessPoolExecutor]:
     """Each worker first calls `prepare`. After an error or an interrupt, none finishes what it is doing."""
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (prepare,))
+    folder = Path.cwd()
+    with _without_current_folder():
+        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (folder, prepare))
+        for _ in range(jobs):
+            pool.submit(int)  # each starts a worker
     try:
         yield pool
     except BaseException:
@@ -34,6 +40,19 @@ def process_pool(jobs: int, prepare: Callable[[], object] | None = None) -> Iter
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _without_current_folder() -> Iterator[None]:
+    """Workers start with `python -c`, which would import anyone's signal.py from the current folder."""
+    with ExitStack() as stack:
+        if sys.version_info < (3, 11):  # it has no safe path
+            stack.callback(os.chdir, Path.cwd())
+            os.chdir(sys.prefix)
+        elif "PYTHONSAFEPATH" not in os.environ:
+            stack.callback(os.environ.pop, "PYTHONSAFEPATH", None)
+            os.environ["PYTHONSAFEPATH"] = "1"
+        yield
 
 
 def as_configured_here() -> Callable[[], None]:
@@ -48,7 +67,8 @@ def _configure(in_force: dict[str, int], plain: bool, plugins: Sequence[str]) ->
         load_plugin(plugin)
 
 
-def _start(prepare: Callable[[], object] | None) -> None:
+def _start(folder: Path, prepare: Callable[[], object] | None) -> None:
+    os.chdir(folder)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     threading.Thread(target=_follow_parent, daemon=True).start()
     if prepare:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
+from reflite.backends.process.accelerator import Accelerator
 from reflite.cli import main
+from reflite.errors import UsageError
 
 
 class Reply(NamedTuple):
@@ -28,6 +30,30 @@ def cli(monkeypatch, capsys, tmp_path):
         return Reply(main(), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def accelerators():
+    try:
+        real = {precision: Accelerator(precision) for precision in ("fp16", "fp32")}
+        real["fp16"].start()
+    except UsageError as error:
+        pytest.skip(f"the accelerator does not start: {error}")
+    yield real
+    for each in real.values():
+        each.close()
+
+
+@pytest.fixture
+def accelerator(accelerators):
+    return accelerators["fp16"]
+
+
+@pytest.fixture(autouse=True)
+def emulated_gpu(request, monkeypatch):
+    """A verdict rests on the emulator wherever the tests run, unless a test asks for the real accelerator."""
+    if not {"accelerator", "accelerators"} & set(request.fixturenames):
+        monkeypatch.setattr("reflite.backends.runners._missing_accelerator", lambda target: "there is no Vulkan driver")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -31,7 +31,7 @@ def test_a_large_operand_excuses_nothing_where_nothing_cancels():
 def test_every_target_option_works_in_every_command(cli):
     model, _ = one_op("SUM", Fed(np.ones((1, 4, 4, 4), np.float32)), [1, 2])
     reflite.save(model, "m.tflite")
-    target = "--runtime 2.16 --backend opencl --precision fp16 --driver ieee --max-delegated-partitions 2"
+    target = "--runtime litert@2.4 --backend opencl --precision fp16 --driver ieee --max-delegated-partitions 2"
     for command in "explain", "fix --output f.tflite", "diff", "shapes", "gpu", "run", "reduce --output r.tflite":
         assert cli(*command.split(), "m.tflite", *target.split()).status == 0, command
     assert cli("fuzz", "--cases", 2, "--jobs", 1, "--op", "ABS", *target.split()).status == 0

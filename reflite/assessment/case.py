@@ -1,54 +1,59 @@
-"""All that is known of one failure, and the register of checks that look at it."""
+"""One signature of a model on one target, and the register of the checks that look at it."""
 
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from itertools import permutations
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
-from reflite.assessment.reference import Observation, observe
-from reflite.inputs.feed import Feed
-from reflite.issues.finding import Chain, Effect, Finding
+from reflite.assessment.budget import Budget
+from reflite.assessment.reference import Observation, Reference, observe, work_of
+from reflite.inputs.feed import Call, Feed
+from reflite.issues.finding import Chain, Finding
 from reflite.logs.claims import Claim, Log
 from reflite.measure.coverage import Tally
 from reflite.model.graph import Model, Subgraph
 from reflite.model.walk import path_between
 from reflite.plugins import import_all
-from reflite.policy.nodes import require_tolerance
+from reflite.policy.outputs import Policy
 from reflite.runtime.failure import NodeError
 from reflite.runtime.plan import Plan
 from reflite.runtime.program import Program
 from reflite.runtime.sharing import program_for
 from reflite.runtime.site import Site, sites_of
-from reflite.targets.defects.defect import all_defects
+from reflite.runtime.steps import Progress
 from reflite.targets.target import Target
 
 if TYPE_CHECKING:
+    from reflite.gpu_emulator.stages.decide import Delegation
     from reflite.gpu_emulator.verdict import Verdict
+    from reflite.precision.blame import Blame
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case:
     feed: Feed
     target: Target
     log: Log
+    policy: Policy
+    budget: Budget
+    reference: Reference = field(compare=False)
     seed: int = 0
-    guessed_shapes: bool = False
-    """The inputs' shapes were found by searching for ones that reproduce the log."""
-    static: bool = False
-    """Run nothing: use only the file and the tables."""
-    tolerance: float | None = None
-    """How far quantization may move an output, as a share of its peak."""
-    tally: Tally = field(default_factory=Tally, compare=False)
-    """What the checks ran, and what they left out."""
-    only_reachable: bool = False
-    """Look only at the subgraphs that this signature calls."""
     float_model: Model | None = None
     """The model that this one was quantized from."""
+    also: frozenset[str] = frozenset()
+    """Codes to look for though the target is free of them."""
+    guessed_shapes: bool = False
+    """The inputs' shapes were found by searching for ones that reproduce the log."""
+    only_reachable: bool = False
+    """Look only at the subgraphs that this signature calls."""
+    tally: Tally = field(default_factory=Tally, compare=False)
+    """What was run, and what was left out."""
 
-    def __post_init__(self) -> None:
-        require_tolerance(self.tolerance)
+    @property
+    def static(self) -> bool:
+        return not self.budget.runs
 
     @property
     def model(self) -> Model:
@@ -66,8 +71,8 @@ class Case:
     def observed(self) -> Observation:
         """Empty if the case is static, or the model cannot be prepared."""
         if self.static or refusals([self.plan]):
-            return Observation()
-        return observe(self.feed, self.plan, self.seed, self.tally)
+            return Observation(self.feed, self.seed)
+        return self.reference.once(self.feed, ("run", self.seed), lambda: observe(self.feed, self.plan, self.seed))
 
     @property
     def plan(self) -> Plan:
@@ -78,9 +83,55 @@ class Case:
         """At the shapes that the file gives its inputs."""
         return Program(self.model).plan() if self.feed.is_resized else self.plan
 
+    def plan_for(self, call: Call) -> Plan:
+        """A sample may have other sizes than the first."""
+        shapes = tuple(value.shape for value in call.arrays)
+        return self.plan if shapes == self.feed.shapes else Program(self.model).plan(shapes)
+
     @cached_property
+    def work(self) -> int:
+        return work_of(self.plan)
+
+    @cached_property
+    def delegation(self) -> "Delegation":
+        return self.target.delegation(self.model, self.feed.shapes)
+
+    @property
     def verdict(self) -> "Verdict":
-        return self.target.delegation(self.model, self.feed.shapes).verdict
+        return self.delegation.verdict
+
+    @cached_property
+    def verdict_on_values(self) -> "Verdict":
+        """With the defects that only some values trigger. Generated ones would prove nothing about the user's."""
+        from reflite.precision.expectation import on_values
+
+        if self.feed.is_random or self.verdict.error or not self.observed.usable:
+            return self.verdict
+        return on_values(self.delegation, self.model, (call.arrays for call in self.feed.calls(self.seed))).verdict
+
+    @property
+    def replays_every_defect(self) -> bool:
+        """A run on the emulator shows all that the delegate's table foresees."""
+        verdict = self.verdict_on_values
+        return all(fault.replayed for each in (verdict, *verdict.called) for fault in each.faults)
+
+    @property
+    def may_hide_overflow(self) -> bool:
+        from reflite.gpu_emulator.shaders.half import OVERFLOWS_AT
+
+        if self.target.profile or self.verdict.error or self.observed.peak < OVERFLOWS_AT:
+            return False
+        return self.target.emulator(self.model, self.feed.shapes).profile.truncates_stores
+
+    def blame(self, variant: Target, call: Call, progress: Progress | None = None) -> "Blame":
+        """What float16 does to each node, on one call."""
+        from reflite.precision.blame import blame
+
+        def compute() -> "Blame":
+            emulator = variant.emulator(self.model, [value.shape for value in call.arrays])
+            return blame(emulator, call.arrays, variant.precision or "fp16", progress)[0]
+
+        return self.reference.once(self.feed, ("blame", variant, call.name, self.seed), compute)
 
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # plans hold kernels, and are made again
@@ -149,54 +200,22 @@ def shape_chain(plans: Mapping[str, Plan], start: int, end: int) -> Chain:
     return Chain(tuple(plans), rows)
 
 
-class Code(NamedTuple):
-    """A finding's code, declared once."""
-
-    meaning: str
-    stage: int = 9
-    """Findings of one severity are sorted by this: a file is loaded, then prepared, then run, then delegated."""
-    progress: Literal["fewer nodes", "legalizer"] = "fewer nodes"
-    """What shows that a repair did some good. The legalizer takes several steps, and judges them by the target."""
-    blocks_runs: bool = False
-    """While the model has it, no other repair can be verified."""
-    effect: Effect = "fails"
-    """What it does on its target. A harmless one costs speed at most, unless it is an error."""
-
-
 Check = Callable[[Case], Iterable[Finding]]
 CHECKS: list[Check] = []
-_CODES: dict[str, Code] = {}
-
-
-def declare(**codes: str | Code) -> None:
-    """Underscores in a code become hyphens."""
-    _CODES.update({name.replace("_", "-"): Code(c) if isinstance(c, str) else c for name, c in codes.items()})
-
-
-def check(**codes: str | Code) -> Callable[[Check], Check]:
-    """Register a check, with each code that it can give."""
-    declare(**codes)
-
-    def register(function: Check) -> Check:
-        CHECKS.append(function)
-        return function
-
-    return register
-
-
 Experiment = Callable[[Case, Sequence[Finding]], Iterable[Finding]]
 _EXPERIMENTS: list[Experiment] = []
 
 
-def experiment(**codes: str | Code) -> Callable[[Experiment], Experiment]:
-    """Register a check that runs the model. It comes after the others, and gets the findings so far."""
-    declare(**codes)
+def check(function: Check) -> Check:
+    """Register a function that reads the file, the tables and the log."""
+    CHECKS.append(function)
+    return function
 
-    def register(function: Experiment) -> Experiment:
-        _EXPERIMENTS.append(function)
-        return function
 
-    return register
+def experiment(function: Experiment) -> Experiment:
+    """Register one that runs the model on reflite's kernels, whatever the target. It gets the faults found so far."""
+    _EXPERIMENTS.append(function)
+    return function
 
 
 @cache
@@ -204,11 +223,3 @@ def experiments() -> list[Experiment]:
     """They are loaded on first use, so that a static run starts quickly."""
     import_all(importlib.import_module(f"{__package__}.experiments").__name__)
     return _EXPERIMENTS
-
-
-def codes(static: bool = False) -> dict[str, Code]:
-    """Those of the checks, of the defects that have their own and, unless `static`, of the experiments."""
-    if not static:
-        experiments()
-    own = (each for each in all_defects(gpu=False) if not each.finding)
-    return {each.code: Code(f"{', '.join(each.ops) or 'Any op'}. {each.description}") for each in own} | _CODES

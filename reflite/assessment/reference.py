@@ -1,8 +1,9 @@
-"""What running a model on reflite's kernels shows. Every experiment starts from it."""
+"""The model on reflite's own kernels, on every sample. Each target is held against this run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -10,20 +11,43 @@ from reflite import limits
 from reflite.errors import LimitError, ModelFileError, OpError, UsageError
 from reflite.inputs.feed import Call, Feed
 from reflite.kernels.contract import State
-from reflite.kernels.dtypes import FLOATS, Array
+from reflite.kernels.dtypes import FLOAT32, FLOATS, Array
 from reflite.measure.coverage import Tally
-from reflite.measure.gap import widened
+from reflite.measure.gap import is_all_nan, widened
 from reflite.runtime.failure import NodeError
 from reflite.runtime.plan import Plan
 from reflite.runtime.program import Program
 from reflite.runtime.site import sites_of
 from reflite.runtime.steps import Step
 
-_CALLS_KEPT = 8
+T = TypeVar("T")
 _GENERATED_CALLS = 2
+_OUTPUT_BYTES_KEPT = 256 << 20
+"""Past this, the outputs are computed again whenever they are needed."""
 _WORK_OF_A_VALUE = 40
 """Making or loading one value takes about as long as this many multiply-adds."""
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED")
+
+
+class Reference:
+    """Remembers what does not depend on the target, so that several assessments of one model can share it."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, tuple[Feed, object]] = {}
+
+    def once(self, feed: Feed, key: Hashable, compute: Callable[[], T]) -> T:
+        """`key` must hold all that the result depends on, apart from the feed."""
+        if (id(feed), key) not in self._known:
+            self._known[id(feed), key] = feed, compute()  # holding the feed keeps its id from being reused
+        return cast(T, self._known[id(feed), key][1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reference, ()
+
+
+class Sample(NamedTuple):
+    call: Call
+    outputs: list[Array]
 
 
 @dataclass
@@ -46,12 +70,50 @@ class Incident:
 
 @dataclass
 class Observation:
-    calls: list[tuple[Call, list[Array]]] = field(default_factory=list)
-    """The first few that ran to their end, with their outputs."""
+    feed: Feed
+    seed: int
+    usable: list[int] = field(default_factory=list)
+    """The numbers of the calls that ran to their end, and gave more than NaN."""
+    unusable: list[str] = field(default_factory=list)
+    """The names of the others."""
+    obstacle: tuple[str, str] | None = None
+    """What kept calls from being made at all, and the remedy."""
     failure: Incident | None = None
     not_finite: Incident | None = None
+    peak: float = 0.0
+    """The largest magnitude in any float32 tensor that was computed."""
     spare_runs: int = 0
-    """How many more the budget allows."""
+    """How many runs the search for a cause may take."""
+    tally: Tally = field(default_factory=Tally)
+    _outputs: dict[int, list[Array]] | None = field(default_factory=dict)
+
+    @property
+    def judged(self) -> list[int]:
+        """Every usable sample. One generated call stands for the others, unless they build up a state."""
+        return self.usable if self.feed.stream or self.feed.keeps_state else self.usable[:1]
+
+    def samples(self) -> Iterator[Sample]:
+        return self._replayed(self.judged)
+
+    def all_calls(self) -> Iterator[Sample]:
+        return self._replayed(self.usable)
+
+    def _replayed(self, numbers: Sequence[int]) -> Iterator[Sample]:
+        program, wanted = Program(self.feed.model), set(numbers)
+        calls = self.feed.calls(self.seed, _GENERATED_CALLS)
+        for number, call in zip(range(max(wanted, default=-1) + 1), calls, strict=False):
+            if number in wanted:
+                yield Sample(call, program.run(call.arrays) if self._outputs is None else self._outputs[number])
+
+    def record(self, number: int, call: Call, outputs: list[Array]) -> None:
+        if are_all_nan(outputs):
+            self.unusable.append(call.name)
+            return
+        self.usable.append(number)
+        if len(self.usable) * sum(value.nbytes for value in outputs) > _OUTPUT_BYTES_KEPT:
+            self._outputs = None
+        if self._outputs is not None:
+            self._outputs[number] = outputs
 
 
 def work_of(plan: Plan) -> int:
@@ -67,34 +129,53 @@ def work_of(plan: Plan) -> int:
     return max(total, 1)
 
 
-def observe(feed: Feed, plan: Plan, seed: int, tally: Tally) -> Observation:
-    runs, wanted = limits.current("experiment-work") // work_of(plan), feed.call_count(_GENERATED_CALLS)
-    if runs < wanted:
-        what = f"{wanted - runs:,} of {wanted:,} calls" if runs else "any run"
-        tally.not_examined.append(f"{what}, for a model of this size (raise --limit experiment-work)")
-    seen, program = Observation(spare_runs=max(runs - wanted, 0)), Program(feed.model)
-    worst = False, 0
+def observe(feed: Feed, plan: Plan, seed: int) -> Observation:
+    seen, work = Observation(feed, seed), work_of(plan)
+    if work > limits.current("experiment-work"):
+        seen.obstacle = (
+            "any run, for a model past the limit experiment-work",
+            f"Allow it with --limit experiment-work={work}.",
+        )
+        return seen
+    seen.spare_runs = limits.current("experiment-work") // work - 1
     try:
-        for _, call in zip(range(runs), feed.calls(seed, _GENERATED_CALLS), strict=False):
-            state, frame = dict(program.state), program.start(call.arrays)
-            tally.fed(call.arrays)
-            try:
-                for step in program.steps(frame):
-                    tally.ran(step, feed.entry)
-            except NodeError:
-                seen.failure = seen.failure or _again(program, state, call)
-                continue
-            if (badness := _badness(frame.outputs)) > worst:  # the infinity of a mask must not hide a later NaN
-                seen.not_finite, worst = _again(program, state, call), badness
-            if len(seen.calls) < _CALLS_KEPT:
-                seen.calls.append((call, frame.outputs))
+        _run_every_call(seen)
     except (LimitError, ModelFileError, OpError) as error:
-        tally.not_examined.append(f"a whole run ({str(error).split('. ')[0].rstrip('.')})")
+        cause, _, remedy = str(error).partition(". ")
+        seen.obstacle = f"a whole run ({cause.rstrip('.')})", remedy or "Export the file again."
     except UsageError:
         if feed.stream:  # a sample that cannot be read is the user's to mend
             raise
-        tally.not_examined.append("a run, since its inputs cannot be generated")
+        seen.obstacle = "a run, since its inputs cannot be generated", "Give them with --input."
     return seen
+
+
+def _run_every_call(seen: Observation) -> None:
+    program, worst = Program(seen.feed.model), (False, 0)
+    for number, call in enumerate(seen.feed.calls(seen.seed, _GENERATED_CALLS)):
+        state, frame = dict(program.state), program.start(call.arrays)
+        seen.tally.fed(call.arrays)
+        try:
+            for step in program.steps(frame):
+                seen.tally.ran(step, seen.feed.entry)
+                seen.peak = max([seen.peak, *map(_largest_magnitude, step.outputs)])
+        except NodeError:
+            seen.failure = seen.failure or _again(program, state, call)
+            seen.unusable.append(call.name)
+            continue
+        if (badness := _badness(frame.outputs)) > worst:  # the infinity of a mask must not hide a later NaN
+            seen.not_finite, worst = _again(program, state, call), badness
+        seen.record(number, call, frame.outputs)
+
+
+def _largest_magnitude(value: Array) -> float:
+    if value.dtype != FLOAT32 or not value.size:
+        return 0.0
+    return max(float(np.fmax.reduce(value, None)), -float(np.fmin.reduce(value, None)))
+
+
+def are_all_nan(outputs: Sequence[Array]) -> bool:
+    return bool(outputs) and all(map(is_all_nan, outputs))
 
 
 def _badness(outputs: Sequence[Array]) -> tuple[bool, int]:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from reflite.backends.adapters import Function, Wrapped
 from reflite.backends.local import Local
-from reflite.backends.process.environments import is_installed
 from reflite.backends.process.external import ExternalDelegate
 from reflite.backends.process.micro import RealMicro
 from reflite.backends.process.official import DEFAULT_TIMEOUT, KERNEL_SETS, Official
@@ -18,7 +17,6 @@ from reflite.backends.source.dump import Dump
 from reflite.backends.source.onnx_model import OnnxModel
 from reflite.backends.source.python import SourceFunction, TorchModule, takes, torch_module_in
 from reflite.errors import UsageError
-from reflite.extras import installed
 from reflite.files import PathLike
 from reflite.model.format.read import load
 from reflite.model.graph import Model
@@ -102,17 +100,3 @@ def backend_named(choice: BackendChoice, timeout: float = DEFAULT_TIMEOUT) -> Ba
     if path.suffix.lower() == ".tflite" or path.is_file():
         return SecondModel(path.name, load(path))
     raise UsageError(f"There is no backend {text!r}. Choose {', '.join([*_ADDED, _CHOICES])}.")
-
-
-def has_real_runtime(target: Target) -> bool:
-    """Whether the CPU runtime of a target can be run here without installing anything."""
-    if target.release:
-        return is_installed(target.release)
-    return installed("tflite_micro" if target.micro else "ai_edge_litert")
-
-
-def real_runtimes(target: Target, timeout: float = DEFAULT_TIMEOUT) -> dict[str, Backend]:
-    """Each way in which apps run a target's CPU runtime, by its name for `--against`. The default comes first."""
-    if target.micro:
-        return {"micro": RealMicro(timeout)}
-    return {kernels: Official(kernels, target.release, timeout) for kernels in ("xnnpack", "builtin")}

@@ -29,6 +29,8 @@ class Local(Backend):
         self.fidelity = "half" if self.target.uses_float16 else "reordered" if self.target.delegate else "exact"
         self._state: State | None = None
         """What its latest run left behind, if it remembers."""
+        self._programs: dict[tuple[tuple[int, ...], ...], Program] = {}
+        """If it remembers, the one for the latest sizes."""
 
     def remembering(self) -> Backend:
         twin = Local(self.target)
@@ -45,8 +47,10 @@ class Local(Backend):
         return () if verdict.error else verdict.delegated
 
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
-        program = self.program(model, [value.shape for value in inputs])
+        shapes = tuple(value.shape for value in inputs)
+        program = self._programs.get(shapes) or self.program(model, shapes)
         if self._state is not None:
+            self._programs = {shapes: program}
             program.state.update(self._state)
             self._state = program.state
         frame = program.start(inputs, keep=keep_all)
@@ -101,8 +105,10 @@ def run_calls(feed: Feed, target: Target, seed: int, progress: Progress | None) 
     count, nodes = feed.call_count() if feed.stream else 1, len(feed.model.main.nodes)
     program, sizes = target.program(feed.model, feed.shapes), feed.shapes
     for number, call in enumerate(islice(feed.calls(seed), count)):
-        if sizes != (sizes := tuple(value.shape for value in call.arrays)):
-            state, program = program.state, target.program(feed.model, sizes)
+        new_sizes = tuple(value.shape for value in call.arrays)
+        if new_sizes != sizes:
+            sizes, state = new_sizes, program.state
+            program = target.program(feed.model, sizes)
             program.state.update(state)
         frame = program.start(call.arrays)
         for _ in program.steps(frame):

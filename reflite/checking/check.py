@@ -1,19 +1,19 @@
 """Will these files work everywhere that the app runs?"""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from typing_extensions import Unpack
 
-from reflite.checking.row import Job, Row, inheriting, judged
+from reflite.checking.row import Column, Job, Row, rows_of
 from reflite.checking.settings import Settings, read_settings
 from reflite.errors import RefliteError, UsageError
-from reflite.files import MODEL_SUFFIXES, PathLike
+from reflite.files import MODEL_SUFFIXES, PathLike, model_files_in
 from reflite.inputs.feed import Given, GivenShapes
 from reflite.inputs.samples import Samples, listed
 from reflite.model.format.read import models_at
@@ -33,6 +33,7 @@ class Checked:
     rows: tuple[Row, ...]
     settings: str | None = None
     """The file that the settings came from."""
+    notes: tuple[str, ...] = ()
 
     @property
     def failures(self) -> tuple[Row, ...]:
@@ -48,8 +49,8 @@ class Checked:
         return f"<Checked: {len(self.rows) - len(self.failures)} of {len(self.rows)} pass{''.join(lines)}>"
 
     def _repr_html_(self) -> str:
-        rows = ((row.model, row.target, row.result, row.why) for row in self.rows)
-        return html_table("reflite check", ("model", "target", "result", "why"), rows, len(self.rows))
+        rows = ((row.model, row.target, row.result, row.basis, row.why) for row in self.rows)
+        return html_table("reflite check", ("model", "target", "result", "basis", "why"), rows, len(self.rows))
 
 
 def check(
@@ -86,19 +87,21 @@ def check(
     given |= {name: _as_tuple(value) or None for name, value in (("targets", targets), ("accept", accept))}
     given = {name: value for name, value in given.items() if value is not None}
     options = {"inputs": inputs, "shapes": shapes, "signature": signature, "seed": seed}
-    work: list[Job] = []
-    for model in files_in(paths):
+    work, models = [], files_in(paths)
+    if not models:
+        raise UsageError("There is nothing to check. Give a model, a folder or an app bundle.")
+    for model in models:
         settings = file.of(model, given)
         chosen = _targets(settings.targets if targets or named == Target() else (), named)
-        for number, (label, each) in enumerate(chosen.items()):
-            work.append(Job(model, label, each, settings, _accepted(settings, each), not number, options))
-    rows, first = [], None
-    for job, row in zip(work, _all_judged(work, min(jobs or cores(), len(work))), strict=True):
-        first = row if job.is_first or first is None else first
-        rows.append(row if job.is_first else inheriting(row, first, job.accepted))
+        columns = tuple(Column(label, each, _accepted(settings, each)) for label, each in chosen.items())
+        work.append(Job(model, columns, settings, options))
+    rows: list[Row] = []
+    for done, own in enumerate(_all_rows(work, min(jobs or cores(), len(work))), 1):
+        rows += own
         if progress:
-            progress(len(rows), len(work))
-    return Checked(tuple(rows), str(file.path) if file.path else None)
+            progress(done, len(work))
+    notes = [f"No model matches [models.{json.dumps(pattern)}] in {file.path}" for pattern in file.unmatched(models)]
+    return Checked(tuple(rows), str(file.path) if file.path else None, tuple(notes))
 
 
 def files_in(paths: PathLike | Iterable[PathLike]) -> list[str]:
@@ -110,7 +113,7 @@ def _as_tuple(items: Any) -> tuple[Any, ...]:
 
 
 def _targets(names: Sequence[str], named: Target) -> dict[str, Target]:
-    """The plain CPU comes first, since the others take from it what a run shows."""
+    """By their labels, the plain CPU first."""
     chosen = {} if named == Target() else {label_of(named): named}
     for name in names or (() if chosen else DEFAULT_TARGETS):
         for label, target in targets_named(name).items():
@@ -132,13 +135,12 @@ def _covers(wide: Target, target: Target) -> bool:
 
 def _models(path: PathLike) -> list[str]:
     """A file that cannot be listed stays in the list, and its row then says why."""
-    if Path(path).is_dir():
-        files = (file for file in Path(path).rglob("*") if file.suffix.lower() in MODEL_SUFFIXES and file.is_file())
-        shown = (f for f in sorted(files) if not any(part.startswith(".") for part in f.relative_to(path).parts))
-        if not (found := [name for file in shown for name in _members(file)]):
-            raise UsageError(f"{path} holds no model. reflite looks for {', '.join(MODEL_SUFFIXES)}.")
-        return found
-    return _members(path) or [os.fspath(path)]
+    if not Path(path).is_dir():
+        return _members(path) or [os.fspath(path)]
+    found = [name for file in model_files_in(Path(path)) for name in _members(file)]
+    if not found:
+        raise UsageError(f"{path} holds no model. reflite looks for {', '.join(MODEL_SUFFIXES)}.")
+    return found
 
 
 def _members(path: PathLike) -> list[str]:
@@ -148,32 +150,23 @@ def _members(path: PathLike) -> list[str]:
         return [os.fspath(path)]
 
 
-def _all_judged(work: Sequence[Job], jobs: int) -> Iterator[Row]:
-    if not work:
-        raise UsageError("There is nothing to check. Give a model, a folder or an app bundle.")
+def _all_rows(work: Sequence[Job], jobs: int) -> Iterator[list[Row]]:
     done = 0
     while jobs > 1 and done < len(work):
         try:
             with process_pool(jobs, as_configured_here()) as pool:
-                started = {n: pool.submit(judged, work[n]) for n in _slowest_first(work, done)}
-                for number in sorted(started):
-                    yield started.pop(number).result()
+                for started in [pool.submit(rows_of, job) for job in work[done:]]:
+                    yield started.result()
                     done += 1
-        except BrokenExecutor:  # a worker was killed, most likely for want of memory: try the next job on its own
+        except BrokenExecutor:  # a worker was killed, most likely for lack of memory: try the next job on its own
             yield _alone(work[done])
             done += 1
-    yield from map(judged, work[done:])
+    yield from map(rows_of, work[done:])
 
 
-def _slowest_first(work: Sequence[Job], start: int) -> Iterator[int]:
-    """Within each model. Emulating float16 takes longer than all of its other targets together."""
-    for _, numbers in groupby(range(start, len(work)), lambda n: work[n].model):
-        yield from sorted(numbers, key=lambda n: not work[n].target.uses_float16)
-
-
-def _alone(job: Job) -> Row:
+def _alone(job: Job) -> list[Row]:
     try:
         with process_pool(1, as_configured_here()) as pool:
-            return pool.submit(judged, job).result()
+            return pool.submit(rows_of, job).result()
     except BrokenExecutor:
-        return Row(job.model, job.label, "unknown", "The process that examined it died. It may need more memory.")
+        return job.unknown("The process that examined it died. It may need more memory.")

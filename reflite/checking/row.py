@@ -1,25 +1,24 @@
-"""One model on one target: right, wrong or fails, and why."""
+"""One model on each of its targets: the assessments as rows of a table."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from reflite.assessment.case import codes
-from reflite.backends.choose import has_real_runtime
+from reflite.assessment.assess import Assessment, assess
+from reflite.assessment.reference import Reference
 from reflite.checking.settings import Settings
-from reflite.diagnose.explain import Explanation, explain
 from reflite.errors import RefliteError
-from reflite.inputs.feed import feeds_for
-from reflite.inputs.samples import Samples
-from reflite.issues.finding import Effect, Finding
+from reflite.inputs.feed import Feed, feeds_for
+from reflite.issues.effect import Basis, Result, result_of
+from reflite.issues.finding import Finding, counted, flattened
 from reflite.measure.coverage import Coverage
 from reflite.model.format.read import load
+from reflite.model.graph import Model
+from reflite.policy.outputs import Policy, percent
 from reflite.targets.names import name_of
 from reflite.targets.target import Target
 
-Result = Literal["right", "wrong", "fails", "unknown"]
-_WORST_FIRST: tuple[Result, ...] = ("fails", "wrong", "unknown")
-_SPOILING = ("not-a-number", "bad-value")
+_NO_MEMORY = "There is not enough memory to examine it. Try --jobs 1."
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,8 @@ class Row:
     model: str
     target: str
     result: Result
-    """`unknown` if the file cannot be read, or a part of it cannot be judged."""
     why: str
+    basis: Basis = "table"
     fixable: bool = False
     """`fix` was tried, and its verified file is right on this target."""
     accepted: bool = False
@@ -52,136 +51,102 @@ class Row:
         return self.result == "right" or self.accepted
 
 
-@dataclass(frozen=True)
-class Job:
-    model: str
+class Column(NamedTuple):
     label: str
     target: Target
-    settings: Settings
     accepted: Collection[str]
-    is_first: bool
-    """The experiments on the model itself are made once, for its first target."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model. Its targets share one reference run."""
+
+    model: str
+    columns: tuple[Column, ...]
+    settings: Settings
     options: dict[str, Any]
     """`inputs`, `shapes`, `signature` and `seed`."""
 
-
-def effect_of(finding: Finding) -> Effect:
-    effect = finding.effect or codes()[finding.code].effect
-    if finding.severity == "note":
-        return "unknown" if effect == "unknown" else "harmless"
-    return "fails" if (finding.severity, effect) == ("error", "harmless") else effect
+    def unknown(self, why: str) -> list[Row]:
+        return [Row(self.model, column.label, "unknown", why) for column in self.columns]
 
 
-def _causes(findings: Iterable[Finding], accepted: Collection[str]) -> list[Finding]:
-    """The worst first, and those that are not accepted before all others."""
-    every = (each for root in findings for each in (root, *root.consequences))
-    harmful = [each for each in every if effect_of(each) != "harmless"]
-    return sorted(harmful, key=lambda each: (each.code in accepted, _WORST_FIRST.index(_result([each]))))
-
-
-def _result(causes: Iterable[Finding]) -> Result:
-    effects = {effect_of(each) for each in causes}
-    return next((result for result in _WORST_FIRST if result in effects), "right")
-
-
-def judged(job: Job) -> Row:
+def rows_of(job: Job) -> list[Row]:
+    options, settings = job.options, job.settings
     try:
-        return _judged(job)
-    except RefliteError as error:
-        return Row(job.model, job.label, "unknown", " ".join(str(error).split()))
-    except MemoryError:
-        return Row(job.model, job.label, "unknown", "There is not enough memory to examine it. Try --jobs 1.")
+        model = load(job.model)
+        given = options["inputs"], options["shapes"], settings.normalize
+        feeds = feeds_for(model, *given, signature=options["signature"], samples=settings.samples)
+    except (RefliteError, MemoryError) as error:
+        return job.unknown(_in_one_line(error))
+    reference, rows = Reference(), []
+    for column in job.columns:
+        try:
+            rows.append(_row(job, column, model, feeds, reference))
+        except (RefliteError, MemoryError) as error:
+            rows.append(Row(job.model, column.label, "unknown", _in_one_line(error)))
+    return rows
 
 
-def _judged(job: Job) -> Row:
-    model, settings, target, options = load(job.model), job.settings, job.target, job.options
-    feeds = feeds_for(
-        model,
-        options["inputs"],
-        options["shapes"],
-        settings.normalize,
-        signature=options["signature"],
-        samples=settings.samples,
+def _in_one_line(error: BaseException) -> str:
+    return _NO_MEMORY if isinstance(error, MemoryError) else " ".join(str(error).split())
+
+
+def _row(job: Job, column: Column, model: Model, feeds: Sequence[Feed], reference: Reference) -> Row:
+    settings, target, seed = job.settings, column.target, job.options["seed"]
+    assessment = assess(model, target, feeds, policy=Policy(settings.tolerance), reference=reference, seed=seed)
+    open_causes = [cause for cause in assessment.causes if not cause.is_among(column.accepted)]
+    causes = [*open_causes, *(cause for cause in assessment.causes if cause not in open_causes)]
+    row = Row(
+        job.model,
+        column.label,
+        result_of(cause.effect for cause in open_causes) if open_causes else assessment.result,
+        _reason(causes[0]) if causes else "; ".join(_grounds(assessment)),
+        assessment.basis,
+        accepted=bool(causes) and not open_causes,
+        causes=tuple(causes),
+        findings=assessment.findings,
+        coverage=assessment.coverage,
+        flags=tuple(target.flags),
+        name=name_of(target),
+        notes=tuple(feeds[0].notes),
+        settings=replace(settings, samples=settings.samples if isinstance(settings.samples, str) else None),
     )
-    is_emulated = target.delegate and (target.precision != "fp32" or not feeds[0].is_random)
-    runs = job.is_first or is_emulated or _is_another_real_runtime(target)
-    asked: dict[str, Any] = {"seed": options["seed"], "tolerance": settings.tolerance, "static": not runs}
-    explanation = explain(model, feeds, **asked, **target.options)
-    causes = _causes(explanation.findings, job.accepted)
-    row = Row(job.model, job.label, "right", _grounds(explanation), findings=explanation.findings, name=name_of(target))
-    row = replace(row, coverage=explanation.coverage, flags=tuple(target.flags), notes=tuple(feeds[0].notes))
-    row = _with_causes(
-        replace(row, settings=replace(settings, samples=_path_of(settings.samples))), causes, job.accepted
-    )
-    if row.result == "right" and job.is_first and not explanation.coverage.nodes_run and model.main.nodes:
-        gaps = explanation.coverage.not_examined
-        return replace(row, result="unknown", why=f"it was not run; not examined: {gaps[0] if gaps else 'any value'}")
-    if row.passed or row.result == "unknown" or not any(map(_may_be_repaired, causes)):
+    if row.passed or row.result == "unknown" or not any(map(_may_be_repaired, flattened(assessment.findings))):
         return row
     from reflite.repair.fix import fix
 
-    fixed = fix(model, feeds, **asked, **target.options)
-    left = [cause for cause in _causes(fixed.remaining, job.accepted) if cause.code not in job.accepted]
-    return replace(
-        row, fixable=fixed.model is not None and not left and not (fixed.official and fixed.official.still_fails)
-    )
+    fixed = fix(model, list(feeds), seed=seed, tolerance=settings.tolerance, **target.options)
+    is_right = all(cause.is_among(column.accepted) for cause in fixed.causes)
+    return replace(row, fixable=fixed.model is not None and is_right)
 
 
-def _path_of(samples: Samples) -> str | None:
-    return samples if isinstance(samples, str) else None
-
-
-def _may_be_repaired(cause: Finding) -> bool:
+def _may_be_repaired(finding: Finding) -> bool:
     """The legalizer may find a way where no single rewrite does."""
-    return cause.fixable or bool(cause.defect) or codes()[cause.code].progress == "legalizer"
+    is_harmful = finding.effect in ("fails", "wrong") or finding.is_latent
+    return is_harmful and (finding.fixable or bool(finding.defect) or finding.rule.legalized)
 
 
-def _is_another_real_runtime(target: Target) -> bool:
-    return not target.delegate and has_real_runtime(target)
+def _reason(cause: Finding) -> str:
+    reason = f"{cause.title}, in {cause.layer}" if cause.layer else cause.title
+    return f"{reason}. {cause.remedy.rstrip('.')}" if cause.effect == "unknown" else reason
 
 
-def _with_causes(row: Row, causes: list[Finding], accepted: Collection[str]) -> Row:
-    if not causes:
-        return row
-    first, is_accepted = causes[0], all(cause.code in accepted for cause in causes)
-    result = _result(cause for cause in causes if is_accepted or cause.code not in accepted)
-    why = first.title + (f", in {first.layer}" if first.layer else "")
-    return replace(row, result=result, why=why, accepted=is_accepted, causes=tuple(causes))
-
-
-def inheriting(row: Row, first: Row, accepted: Collection[str]) -> Row:
-    """What a run on reflite's own kernels shows of the model holds on every target."""
-    known = {(cause.code, cause.subgraph, cause.node) for cause in row.causes}
-    shown = [
-        c
-        for c in first.causes
-        if c.evidence == "replayed" and not c.defect and (c.code, c.subgraph, c.node) not in known
-    ]
-    if not shown or not row.coverage.nodes:
-        return row
-    causes = _causes([replace(cause, consequences=()) for cause in (*row.causes, *shown)], accepted)
-    return replace(_with_causes(row, causes, accepted), fixable=first.fixable and (row.fixable or not row.causes))
-
-
-def _grounds(explanation: Explanation) -> str:
-    return "; ".join(_facts(explanation))
-
-
-def _facts(explanation: Explanation) -> Iterator[str]:
-    case, coverage = explanation.case, explanation.coverage
-    assert case
-    inputs = f"{coverage.inputs:,} {'generated ' * case.feed.is_random}input{'s' * (coverage.inputs != 1)}"
-    if not case.target.delegate and case.tally.measured:
-        yield f"measured on {inputs}" if coverage.inputs == 1 else f"ran {inputs}, and measured the first"
-    elif case.tally.float16_error is not None:
-        yield f"emulated, {case.tally.float16_error:.2%} from float32"
-    else:
-        yield "by the tables, not run there"
+def _grounds(assessment: Assessment) -> Iterator[str]:
+    """What "right" rests on."""
+    case, coverage = assessment.parts[0].case, assessment.coverage
+    noun = "sample" if case.feed.stream else "input"
+    inputs = counted(len(case.observed.judged), f"generated {noun}" if case.feed.is_random else noun)
+    yield inputs if assessment.trials else f"{inputs}, run on reflite's kernels"
+    if halves := [trial.error for trial in assessment.trials if trial.variant.uses_float16]:
+        yield f"{percent(max(halves))} off in float16"
+    if drifts := [trial.error for trial in assessment.trials if trial.went_wrong]:
+        yield f"each node agrees, and their rounding adds up to {percent(max(drifts))}"
     if case.target.delegate:
         yield f"{len(case.verdict.delegated):,} of {len(case.verdict.nodes):,} nodes on the GPU"
-    for finding in explanation.findings:  # on generated inputs these are notes, and leave the run without worth
-        if finding.code in _SPOILING and case.feed.is_random:
-            yield f"but {finding.title}: give real inputs"
-            break
-    if 0 < coverage.nodes_run < coverage.nodes:
+    if coverage.nodes_run < coverage.nodes:
         yield f"only {coverage.nodes_run:,} of {coverage.nodes:,} nodes ran"
+    for finding in flattened(assessment.findings):
+        if finding.is_latent:
+            yield f"note: {finding.title} [{finding.defect or finding.code}]"
+            break

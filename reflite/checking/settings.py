@@ -1,16 +1,16 @@
 """What `check` reads from reflite.toml, or from [tool.reflite] in pyproject.toml."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from reflite.diagnose.explain import finding_codes
 from reflite.errors import UsageError, suggestion
 from reflite.files import PathLike, decode_text
 from reflite.inputs.samples import Samples
+from reflite.issues.rules import require_code
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -50,10 +50,13 @@ class SettingsFile:
         own = [table for pattern, table in self.by_pattern.items() if any(_matches(name, pattern) for name in names)]
         for table in (self.shared, *own, given):
             settings = replace(settings, **{**table, "accept": (*settings.accept, *table.get("accept", ()))})
-        for code in (entry.partition("@")[0] for entry in settings.accept):
-            if code not in finding_codes():
-                raise UsageError(f"There is no finding code {code!r} to accept.{suggestion(code, finding_codes())}")
+        for entry in settings.accept:
+            require_code(entry.partition("@")[0])
         return settings
+
+    def unmatched(self, models: Sequence[str]) -> list[str]:
+        names = [name for model in models for name in self._names_of(model)]
+        return [pattern for pattern in self.by_pattern if not any(_matches(name, pattern) for name in names)]
 
     def _names_of(self, model: str) -> list[str]:
         """As it was given, and as seen from this file, so that a pattern holds in whatever folder `check` is run."""

@@ -58,7 +58,7 @@ def check(
     if html:
         from reflite.report.page import page
 
-        write_text(html, page(checked_sheet(checked, " ".join(paths), given.flags)))
+        write_text(html, page(checked_sheet(checked, " ".join(paths), given.flags), [*paths, *sources]))
     for path, render in ((markdown, checked_markdown), (junit, checked_junit)):
         if path:
             write_text(path, render(checked))

@@ -13,6 +13,7 @@ from reflite.cli import console, options, reports
 from reflite.compare import diff as differ
 from reflite.compare.result import Comparison
 from reflite.errors import RefliteError, UsageError
+from reflite.files import model_files_in
 from reflite.inputs.feed import Feed
 from reflite.model.format.read import load
 from reflite.model.graph import Model
@@ -60,8 +61,10 @@ def diff(
         emulated = [side.target for side in (ours, theirs) if side and side.target and not side.is_real]
         gpu = next((each for each in emulated if each.delegate), Target())
         feed = next((feed for feed in feeds if feed.entry.subgraph == sheet.subgraph), None)
-        wanted.write(reports.with_gpu(sheet, feed, gpu, given.seed) if feed else sheet)
-    console.finish(not result.agrees)
+        wanted.write(
+            reports.with_gpu(sheet, feed, gpu, given.seed) if feed else sheet, model, against, base, *given.files
+        )
+    console.finish(result.result in ("wrong", "fails"))
 
 
 def _inputs_beside(model: Path) -> list[str] | None:
@@ -71,7 +74,7 @@ def _inputs_beside(model: Path) -> list[str] | None:
 def _diff_folder(folder: Path, compare: Callable[[Path], Comparison], as_json: bool) -> None:
 
     results: dict[str, Comparison | str] = {}
-    for path in sorted(folder.rglob("*.tflite")):
+    for path in (path for path in model_files_in(folder) if path.suffix.lower() in (".tflite", "")):
         try:
             results[path.relative_to(folder).as_posix()] = compare(path)
         except RefliteError as error:
@@ -83,6 +86,6 @@ def _diff_folder(folder: Path, compare: Callable[[Path], Comparison], as_json: b
         console.say_json({"models": rows})
     else:
         console.say(folder_text(results))
-    if any(not isinstance(result, str) and not result.agrees for result in results.values()):
+    if any(not isinstance(result, str) and result.result in ("wrong", "fails") for result in results.values()):
         raise typer.Exit(console.FAULT)
     raise typer.Exit(console.CANNOT if any(isinstance(result, str) for result in results.values()) else console.FINE)

@@ -21,7 +21,8 @@ def explain(
     log: options.LogPath = None,
     static: Annotated[bool, typer.Option("--static", help="Run nothing: use only the file and the tables.")] = False,
     tolerance: Annotated[
-        float | None, typer.Option(metavar="SHARE", min=0, help="How far quantization may move an output, of its peak.")
+        float | None,
+        typer.Option(metavar="SHARE", min=0, help="How far an output may be off, as a share of its scale."),
     ] = None,
     float_model: Annotated[
         str | None, typer.Option(metavar="FILE", help="The float model that this one was quantized from.")
@@ -48,9 +49,9 @@ def explain(
     sheet = explanation_sheet(result, Path(model or log or "").name, command)
     console.show(explanation_json(result) if as_json else sheet_text(sheet, headline=not result.faults))
     if wanted:
-        wanted.write(
-            reports.with_gpu(sheet, result.case.feed, result.case.target, given.seed) if result.case else sheet
-        )
+        if result.case:
+            sheet = reports.with_gpu(sheet, result.case.feed, result.case.target, given.seed)
+        wanted.write(sheet, model, log, float_model, *given.files)
     console.finish(result.faults)
 
 

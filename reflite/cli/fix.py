@@ -35,7 +35,7 @@ def fix(
     given: options.Inputs,
     target: TargetOptions,
 ) -> None:
-    """Exit status 0 means that no error is left, no repair was rejected, and no target still fails."""
+    """Exit status 0 means that `check` would say right, and that no repair was rejected."""
 
     refuse_to_overwrite(output, model, log, float_model, *given.files)
     loaded, text = load(model), log_text(log)

@@ -18,7 +18,7 @@ def gpu(
     model: options.ModelPath,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", help="Find nodes to keep in float32 for this error, as a share of the peak."),
+        typer.Option(metavar="SHARE", help="How far an output may be off. Finds the nodes that need float32 for that."),
     ] = None,
     profile: Annotated[str | None, typer.Option(metavar="NAME", help="The same as --driver.")] = None,
     every_node: options.EveryNode = False,
@@ -40,7 +40,7 @@ def gpu(
     )
     sheet = gpu_sheet(result, Path(model).name, loaded, every_node, fix)
     if wanted:
-        wanted.write(sheet)
+        wanted.write(sheet, model, *given.files)
     if as_json:
         console.say_json(gpu_json(result))
     elif not device_log:

@@ -31,7 +31,7 @@ Against = Annotated[
     ),
 ]
 Base = Annotated[str | None, typer.Option(metavar="WHAT", help="The first side of a diff. Default: reflite itself.")]
-Tolerance = Annotated[float | None, typer.Option(min=0, help="For floats, as a share of a tensor's peak.")]
+Tolerance = Annotated[float | None, typer.Option(min=0, help="How far a result may be off, as a share of its scale.")]
 Steps = Annotated[float | None, typer.Option(min=0, help="The tolerance for integers.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long one official run may take.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
@@ -48,7 +48,9 @@ def _option(flag: str, metavar: str, text: str, kind: Any = str) -> Any:
 
 
 TARGET = {
-    "runtime": _option("--runtime", "RELEASE", "What the app ships: 2.11.0, tflite_flutter@0.11 or micro."),
+    "runtime": _option(
+        "--runtime", "RELEASE", "What the app ships: 2.11.0, tflite_flutter@0.11, micro, or builtin (no XNNPACK)."
+    ),
     "delegate": _option("--delegate", "gpu|litert-gpu", "The classic GPU delegate, or LiteRT's."),
     "backend": _option("--backend", "opencl|opengl", "The delegate's backend."),
     "precision": _option("--precision", "fp32|mixed|fp16", "The GPU's arithmetic."),

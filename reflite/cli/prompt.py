@@ -18,7 +18,7 @@ from reflite.debug.debugger import Debugger, Stop
 from reflite.errors import RefliteError, UsageError
 from reflite.files import decode_text
 from reflite.model.layers import layer_of
-from reflite.policy.nodes import COARSE, ONE_NODE
+from reflite.policy.sizes import node_bound
 from reflite.report import debugger as shown
 from reflite.report.text import table, wrapped
 
@@ -282,7 +282,7 @@ class Prompt(cmd.Cmd):
             return {"when": word.replace("inf", "nan"), **({"share": float(rest)} if rest else {})}
         if word == "diff":
             is_coarse = any(d and d.target.precision in ("fp16", "mixed") for d in (self.debugger, self.twin))
-            return {"when": self.scope.difference(float(rest or (COARSE if is_coarse else ONE_NODE)))}
+            return {"when": self.scope.difference(float(rest or node_bound(coarse=is_coarse)))}
         ops = {node.op.upper() for _, _, node in self.debugger.model.all_nodes()}
         is_op = where in ops or (where not in self.debugger.names and (where.upper() in ops or where.isupper()))
         is_layer = where not in self.debugger.names and nodes_in_layer(self.debugger.model, where)

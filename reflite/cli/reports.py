@@ -43,12 +43,12 @@ class Reports:
         if model is None and (self.explorer or self.netron):
             raise UsageError("An overlay is about a model's nodes. Give the model as well as the log.")
 
-    def write(self, sheet: "Sheet") -> None:
+    def write(self, sheet: "Sheet", *sources: PathLike | None) -> None:
         from reflite.report import overlays
         from reflite.report.page import page
 
         if self.html:
-            write_text(self.html, page(sheet))
+            write_text(self.html, page(sheet, sources))
         for path, overlay in ((self.explorer, overlays.model_explorer), (self.netron, overlays.netron)):
             if path and sheet.model:
                 write_text(path, json.dumps(overlay(sheet, sheet.model), allow_nan=False))

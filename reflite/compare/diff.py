@@ -14,6 +14,7 @@ from reflite.compare.differ import Differ, Outcome, Place
 from reflite.compare.result import Comparison, Divergence, Matched, NodeDiff, SampleDiff
 from reflite.errors import UsageError
 from reflite.inputs.feed import Feed, Given, GivenShapes, Samples, feeds_for
+from reflite.issues.effect import Result
 from reflite.measure.coverage import Tally
 from reflite.model.entries import alone
 from reflite.model.format.read import ModelSource, load
@@ -120,7 +121,10 @@ class _Survey:
         notes += [*self.notes, *self.feeds[0].notes]
         rows, coverage = tuple(self.rows[place] for place in sorted(self.rows)), self.tally.coverage(whole)
         summary = self.base.name, self.other.name, rows, first, self.is_random, tuple(notes)
-        return Comparison(*summary, coverage, tuple(self.samples), self.matched)
+        is_measured = any(side.is_real or not side.runs_any_model for side in (self.base, self.other))
+        return Comparison(
+            *summary, coverage, tuple(self.samples), self.matched, "measured" if is_measured else "emulated"
+        )
 
     def _signature(self, whole: Model, feed: Feed, other: Backend) -> None:
         # The first one runs in the file as it is. The others are cut out, or each would cost as much as all.
@@ -132,7 +136,9 @@ class _Survey:
         tolerance = Tolerance.between(*fidelities, share=self.bounds.share, steps=self.bounds.steps)
         self.tally.signatures += [feed.entry.name] if feed.entry.name else []
         self.is_random |= feed.is_random
-        calls, worst = feed.calls(self.seed, _MOST_DRAWS), list[tuple[tuple[object, ...], Outcome]]()
+        calls = feed.calls(self.seed, _MOST_DRAWS)
+        worst: Outcome | None = None
+        worst_rank = None
         with Differ(model, numbers or range(len(whole.subgraphs)), self.base, other, tolerance) as differ:
             differ.on_node = self._advance
             is_sequence = feed.keeps_state and feed.call_count() > 1
@@ -151,7 +157,8 @@ class _Survey:
                     outcome.found = [replace(each, signature=feed.entry.name, sample=name) for each in outcome.found]
                     # With state, a later call inherits the fault of an earlier one.
                     rank = number if is_sequence else 0, outcome.found[0].order, -sample.excess
-                    worst = [min([*worst, (rank, outcome)], key=lambda pair: pair[0])]
+                    if worst_rank is None or rank < worst_rank:
+                        worst, worst_rank = outcome, rank
                     if any(each.side for each in outcome.found):
                         if left := feed.call_count() - number - 1:
                             self.tally.not_examined.append(f"the {left:,} calls after the failure in {call.name}")
@@ -160,11 +167,11 @@ class _Survey:
                     self.notes |= dict.fromkeys(outcome.notes)
                 if not (feed.stream or is_sequence) and (outcome.found or outcome.blank.keys() <= self.telling):
                     break
-        for side in () if any(each.side for _, outcome in worst for each in outcome.found) else (self.base, other):
-            self.tally.not_examined += _left_to_cpu(side, model, feed)
-        for _, outcome in worst:
-            self.found += _distinct(outcome.found)
-            self.notes = dict.fromkeys(outcome.notes) | self.notes
+        if not (worst and any(each.side for each in worst.found)):
+            self.tally.not_examined += [*_left_to_cpu(self.base, model, feed), *_left_to_cpu(other, model, feed)]
+        if worst:
+            self.found += _distinct(worst.found)
+            self.notes = dict.fromkeys(worst.notes) | self.notes
 
     def _count(self, outcome: Outcome, feed: Feed, name: str) -> SampleDiff:
         self.tally.places |= outcome.ran
@@ -184,7 +191,10 @@ class _Survey:
             count = Matched(len(matches.names), len(feed.model.main.producers), matches.unmatched)
             self.matched = min(self.matched or count, count, key=lambda each: each.tensors)
         excess = max((row.excess for row in outcome.rows), default=0.0)
-        self.samples.append(SampleDiff(name, feed.entry.name, outcome.output_error, excess, bool(outcome.found)))
+        result: Result = "right" if outcome.is_usable else "unknown"
+        result = "wrong" if outcome.exceeds_bound else result
+        diverges = bool(outcome.found)
+        self.samples.append(SampleDiff(name, feed.entry.name, outcome.output_error, excess, diverges, result))
         return self.samples[-1]
 
     def _state_limits(self, whole: Model) -> None:
@@ -216,7 +226,9 @@ def _left_to_cpu(side: Backend, model: Model, feed: Feed) -> list[str]:
     )
     if len(left) == len(computing) > 0:
         return [f"{side.name} itself, which takes no node{where} or does not start, so that the CPU ran all"]
-    return [f"{len(left):,} of the nodes{where} on {side.name}, which leaves them to the CPU"] * bool(left)
+    if not left:
+        return []
+    return [f"{len(left):,} of the nodes{where} on {side.name}, which leaves them to the CPU"]
 
 
 def _badness(row: NodeDiff) -> tuple[float, float]:

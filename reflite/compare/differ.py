@@ -1,5 +1,6 @@
 """Comparing two backends on one subgraph, a call at a time."""
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -16,14 +17,16 @@ from reflite.compare.shown import Shown, windows
 from reflite.errors import LimitError, UsageError
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.kernels.numerics.quantization import dequantize
-from reflite.measure.gap import Gap, gap_between, output_error, real_error
+from reflite.measure.gap import Gap, gap_between, is_all_nan, output_error, real_error
+from reflite.measure.origins import before_any_choice
 from reflite.model.binding import quantization_of
 from reflite.model.edit import has_effects
 from reflite.model.entries import alone
 from reflite.model.graph import Model
 from reflite.model.layers import layer_of
 from reflite.model.nesting import keeps_state
-from reflite.policy.nodes import Tolerance, is_unseeded
+from reflite.policy.nodes import Tolerance, is_unseeded, operand_size
+from reflite.policy.outputs import Policy, Reading
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
@@ -45,6 +48,10 @@ class Outcome:
     """Nodes whose agreement means nothing, and why."""
     output_error: float | None = None
     """As a share of the peak, inherited error included."""
+    exceeds_bound: bool = False
+    """By the policy, float16 has moved an output too far."""
+    is_usable: bool = False
+    """Some output holds more than NaN."""
     matches: Matches | None = None
 
 
@@ -63,6 +70,7 @@ class Differ(ExitStack):
         self._opinions: dict[int, list[str]] = {}
         self._remembering: Backend | None = None
         self._calls = 0
+        self._judged: set[int] | None = None
 
     def remember(self, shapes: Sequence[Sequence[int]]) -> bool:
         """Keep the state of both sides from one call to the next. False if one of them cannot."""
@@ -121,11 +129,15 @@ class Differ(ExitStack):
             if self._programs or (own and own.ours):
                 outcome.ran.add((self.numbers[0], index))
             if (own and own.gaps) or (total and total.gaps):
-                outcome.rows.append(self._row(index, own.gaps if own else {}, total.gaps if total else {}))
+                outcome.rows.append(self._row(index, _as_read(own) if own else {}, total.gaps if total else {}))
                 if why := opinions.emptiness(own or total):
                     outcome.blank[self.numbers[0], index] = why
             for tensor in outputs.intersection(total.gaps) if total and not is_random else ():
                 outcome.output_error = max(outcome.output_error or 0.0, _share(total, tensor))
+            if total:
+                outcome.is_usable |= any(not is_all_nan(total.ours[t]) for t in outputs.intersection(total.ours))
+                if self.tolerance.fidelity == "half" and not is_random:
+                    outcome.exceeds_bound |= self._exceeds_bound(total)
             self.on_node(index)
         outcome.matches = theirs.matches
         outcome.found += [self._divergence(row, outcome) for row in outcome.rows if row.diverges][:1]
@@ -141,6 +153,16 @@ class Differ(ExitStack):
             )
         if any(map(is_unseeded, graph.nodes)):
             outcome.not_examined.append("the values of random ops without a seed, only their shapes and types")
+
+    def _exceeds_bound(self, pair: NodePair) -> bool:
+        """What follows a choice is left to each node's own error, which near ties do not touch."""
+        plan = pair.site.plan
+        self._judged = before_any_choice(plan) if self._judged is None else self._judged
+        judged = [tensor for tensor in pair.gaps if tensor in self._judged]
+        if not judged:
+            return False
+        errors = Policy(self.tolerance.share).judge(plan, pair.theirs, _of(pair.ours, judged), Reading(float16=True))
+        return any(error.exceeds_bound for error in errors)
 
     @property
     def _where(self) -> str:
@@ -283,6 +305,22 @@ def _until_failure(pairs: Iterator[NodePair], errors: list[NodeError]) -> Iterat
         yield from pairs
     except NodeError as error:
         errors.append(error)
+
+
+def _of(tensors: Tensors, chosen: Sequence[int]) -> Tensors:
+    return {tensor: tensors[tensor] for tensor in chosen}
+
+
+def _as_read(pair: NodePair) -> dict[int, Gap]:
+    """A model's output is measured piece by piece, so that a box cannot hide the score beside it."""
+    gaps, plan = dict(pair.gaps), pair.site.plan
+    for tensor in set(gaps).intersection(plan.graph.outputs):
+        gap, ours = gaps[tensor], pair.ours[tensor]
+        if 0 < gap.error < math.inf and ours.dtype in FLOATS and not gap.in_steps:
+            least = {tensor: operand_size(pair.site, pair.operands)}
+            (error,) = Policy().judge(plan, pair.theirs, {tensor: ours}, Reading(least_scales=least))
+            gaps[tensor] = replace(gap, error=max(gap.error, error.error)) if error.where else gap
+    return gaps
 
 
 def _share(pair: NodePair, tensor: int) -> float:

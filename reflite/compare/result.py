@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+from reflite.issues.effect import Basis, Result
 from reflite.measure.coverage import Coverage
 from reflite.measure.gap import Gap
 from reflite.notebook import html_table
-from reflite.policy.nodes import DAMAGE
+from reflite.policy.sizes import is_damage
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,8 @@ class SampleDiff:
     excess: float
     """That of its worst node."""
     diverges: bool
+    result: Result = "right"
+    """Of its outputs, had every node agreed."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,18 @@ class Comparison:
     coverage: Coverage = field(default_factory=Coverage)
     samples: tuple[SampleDiff, ...] = ()
     matched: Matched | None = None
+    basis: Basis = "emulated"
+
+    @property
+    def result(self) -> Result:
+        if first := self.first_divergence:
+            return "fails" if first.side else "wrong"
+        results = {sample.result for sample in self.samples}
+        if "wrong" in results:
+            return "wrong"
+        # Generated inputs are drawn again until one gives a usable output.
+        is_earned = "right" in results if self.random_inputs else results == {"right"}
+        return "right" if is_earned else "unknown"
 
     @property
     def agrees(self) -> bool:
@@ -119,7 +134,7 @@ class Comparison:
     def drift(self) -> float:
         """How far the outputs are apart though every node agrees, as a share of their peak. 0 if that is little."""
         worst = max((sample.output_error or 0.0 for sample in self.samples), default=0.0)
-        return worst if self.agrees and worst > DAMAGE else 0.0
+        return worst if self.agrees and (is_damage(worst) or self.result == "wrong") else 0.0
 
     def least_passing(self, in_steps: bool) -> float:
         """The smallest tolerance under which every integer, or every float, node would agree."""

@@ -19,7 +19,8 @@ from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.spec import Spec
 from reflite.measure.gap import gap_between
 from reflite.model.binding import keywords_for
-from reflite.policy.nodes import BOUNDS, DAMAGE, ONE_NODE, SUM, Tolerance, operand_size
+from reflite.policy.nodes import Tolerance, is_a_sum, operand_size
+from reflite.policy.sizes import node_bound, quantization_bound
 from reflite.rewrites.dequantize import in_real_numbers, is_quantized, representable_range
 from reflite.rewrites.integers import in_float32
 from reflite.rewrites.region import region_of
@@ -54,7 +55,7 @@ class Witnesses:
         if any(spec.dtype in UNCARRIED for spec in site.outputs):
             return by_definition(ours)
         # XNNPACK rounds each partial sum to float16, which is too coarse to vouch for a sum that cancels.
-        if BOUNDS.get(site.op) is SUM and (testimony := self._in_float32(ours, inputs, values)):
+        if is_a_sum(site.op) and (testimony := self._in_float32(ours, inputs, values)):
             return testimony
         for runtime in (r for r in self._runtimes if not any(each.applies(site) for each in self._departures[r])):
             run: Run | None
@@ -118,13 +119,13 @@ def _fault(ours: Ours, spec: Spec, got: Array, wanted: Array) -> str | None:
     if got.dtype.kind in "fc":
         wanted = wanted.astype(complex if got.dtype.kind == "c" else got.dtype)
         allowed, least_peak = (
-            ONE_NODE,
+            node_bound(),
             max(operand_size(site, ours.operands), float(any(s.variable for s in site.inputs))),
         )
         if spec.quant and is_quantized(spec):  # two steps
             wanted, allowed, least_peak = wanted.clip(*representable_range(spec)), 2 / 2**20, spec.quant.scale * 2**20
         elif site.is_hybrid and site.op != "EMBEDDING_LOOKUP":  # its input was rounded to int8
-            allowed, least_peak = DAMAGE, least_peak * 3
+            allowed, least_peak = quantization_bound(), least_peak * 3
         elif spec.dtype in FLOATS and spec.dtype.itemsize == 2:
             with np.errstate(over="ignore"):
                 got, wanted, allowed = got.astype(spec.dtype), wanted.astype(spec.dtype), 2**-7

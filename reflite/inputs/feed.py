@@ -183,9 +183,8 @@ def feed_for(
         return ready[0]
     entry = entries(model, signature)[0]
     sources, notes = listed(samples)
-    reader = Reader(
-        entry.view(model), normalize, {} if entry.subgraph else stated_inputs(model), notes=dict.fromkeys(notes)
-    )
+    stated = {} if entry.subgraph else stated_inputs(model)
+    reader = Reader(entry.view(model), normalize, stated, notes=dict.fromkeys(notes), samples=sources)
     reader.resize(shapes)
     given = reader.read(inputs)
     stream = _Stream(sources, reader, given) if sources else None

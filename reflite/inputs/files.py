@@ -18,7 +18,7 @@ from reflite.files import decode_text
 from reflite.inputs.audio import read_wav
 from reflite.inputs.hints import byte_count_hints
 from reflite.inputs.images import IMAGE_SUFFIXES, read_image
-from reflite.inputs.slot import Slot
+from reflite.inputs.slot import Slot, Untyped
 from reflite.kernels.dtypes import STRING, Array, type_name
 from reflite.kernels.shape import shape_text
 from reflite.model.graph import Tensor
@@ -62,7 +62,7 @@ def read_named(path: Path) -> dict[str, Array] | None:
     if path.suffix.lower() == ".json":
         with _reading(path):
             if isinstance(content := json.loads(decode_text(path.read_bytes())), dict):
-                return {name: np.array(value) for name, value in content.items()}
+                return {name: np.array(value).view(Untyped) for name, value in content.items()}
     return None
 
 
@@ -88,12 +88,19 @@ def read_one(path: Path, slot: Slot) -> Array:
         if suffix in _RAW_SUFFIXES:
             return _raw(data, path, tensor, shape)
         if suffix == ".json":
-            values = np.array(json.loads(decode_text(data)))
+            values = np.array(json.loads(decode_text(data))).view(Untyped)
             return values if values.ndim == len(shape) > 1 else _shaped(values, path, tensor, shape)
         text = decode_text(data)
-        return _shaped(
-            np.array(text.splitlines()) if tensor.dtype == STRING else _table(text, path), path, tensor, shape
-        )
+        cells = np.array(text.splitlines()) if tensor.dtype == STRING else _table(text, path)
+        return _shaped(cells.view(Untyped), path, tensor, shape)
+
+
+def has_fractions(source: object) -> bool:
+    """Whether this is a text file of numbers, not all of them whole."""
+    if not isinstance(source, Path) or source.suffix.lower() not in (".json", *_TEXT_SUFFIXES):
+        return False
+    with _reading(source):
+        return bool(re.search(r"\d\.\d", decode_text(source.read_bytes())))
 
 
 def _raw(data: bytes, path: Path, tensor: Tensor, shape: Sequence[int]) -> Array:
@@ -125,7 +132,7 @@ def _shaped(values: Array, path: Path, tensor: Tensor, shape: Sequence[int]) -> 
 
 def _table(text: str, path: Path) -> Array:
     """Rows of numbers. Comments, blank rows, and a title or header above them are skipped."""
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not line.lstrip().startswith("#")]
+    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _is_comment(line)]
     body = "\n".join(line for _, line in lines if re.search(r"\d", line))
     # Beside semicolons or tabs, a comma is a decimal comma.
     separator = next((mark for mark in ";\t|," if re.search(rf"[\d\"] *{re.escape(mark)}", body)), None)
@@ -141,6 +148,11 @@ def _table(text: str, path: Path) -> Array:
         elif rows or any(value is not None for value in row):
             raise UsageError(f"Line {number} of {path} has {cells[row.index(None)]!r}, which is no number. Correct it.")
     return np.array(rows if len(set(map(len, rows))) == 1 else [value for row in rows for value in row])
+
+
+def _is_comment(line: str) -> bool:
+    """A spreadsheet's errors, such as #N/A, are cells."""
+    return line.lstrip().startswith("#") and not re.match(r"\s*#(N/A|NUM!|DIV/0!|VALUE!|REF!|NAME\?|NULL!)", line)
 
 
 def _meaning_of_commas(cells: list[str], separator: str | None, path: Path) -> str:

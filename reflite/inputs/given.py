@@ -11,7 +11,7 @@ from typing import Any
 from reflite import limits
 from reflite.errors import UsageError
 from reflite.inputs.convert import converted
-from reflite.inputs.files import read_named, read_one
+from reflite.inputs.files import has_fractions, read_named, read_one
 from reflite.inputs.hints import shape_hint
 from reflite.inputs.slot import Slot
 from reflite.kernels.dtypes import Array
@@ -37,6 +37,11 @@ class Reader:
     """The shapes that the user insists on."""
     notes: dict[str, None] = field(default_factory=dict)
     """What was done to a value on the way, each once."""
+    samples: Sequence[Any] = ()
+
+    @cached_property
+    def _has_fractions(self) -> bool:
+        return any(map(has_fractions, self.samples))
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -86,7 +91,9 @@ class Reader:
 
     def _value(self, position: int, source: Any, is_sample: bool) -> Array:
         tensor, size = self.tensors[position], self.sizes.get(position)
-        slot = Slot(tensor, size, self.normalize, self.stated.get(position, Stated()), self.notes)
+        slot = Slot(
+            tensor, size, self.normalize, self.stated.get(position, Stated()), self.notes, lambda: self._has_fractions
+        )
         if isinstance(source, str | os.PathLike):
             source = read_one(Path(source), slot)
         value = converted(source, slot, floats_are_real=is_sample)

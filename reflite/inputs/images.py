@@ -1,16 +1,20 @@
 """An image file as a model's input."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reflite.errors import UsageError
 from reflite.extras import require_extra
-from reflite.inputs.hints import is_channels_first
+from reflite.inputs.layouts import Layout, layout_for
 from reflite.inputs.slot import Slot
 from reflite.kernels.dtypes import UINT8, Array
-from reflite.kernels.shape import shape_text
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 # (pixel - mean) / deviation, for pixels from 0 to 255.
@@ -26,36 +30,66 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 def read_image(path: Path, slot: Slot) -> Array:
     """Upright, stretched bilinearly to the input's size, normalized, and quantized to the input's scale."""
     require_extra("PIL", "Reading an image")
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
-    tensor, shape = slot.tensor, slot.shape
-    channels_first = is_channels_first(shape)
-    layout = (shape[0], *shape[2:], shape[1]) if channels_first else tuple(shape)
-    if len(layout) in (2, 3) and layout[-1] not in _MODES:
-        layout = (*layout, 1)
-    if len(layout) not in (3, 4) or layout[-1] not in _MODES or 0 in layout:
-        raise UsageError(f"Input {tensor.name!r} is {shape_text(shape)}, which is no image. Give it as a .npy file.")
-    height, width, channels = layout[-3:]
     try:
         with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):  # converting would clip it to 255
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            if upright.mode in ("F", "I"):
-                raise UsageError(f"{path} has 32-bit pixels, whose range is not known. Save them as a .npy file.")
-            if channels < 4 and upright.convert("RGBA").getchannel("A").getextrema() != (255, 255):
-                slot.note("transparent pixels were put on white")
-                upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
-            if getattr(image, "n_frames", 1) > 1:
-                slot.note("only the first frame of an image was read")
-            if upright.size != (width, height):
-                slot.note(f"images were stretched to {height}x{width}")
-            resized = upright.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
+            upright = _upright(image, path, slot)
+            layout = layout_for(slot, upright.height, upright.width)
+            pixels = _pixels(upright, layout, slot)
     except (UnidentifiedImageError, Image.DecompressionBombError) as error:
         raise UsageError(f"{path} is not an image that can be read ({error}). Save it again as PNG.") from error
-    pixels = np.broadcast_to(np.asarray(resized).reshape(height, width, channels), layout)
     values = _as_input(pixels, slot)
-    return (values.transpose(0, 3, 1, 2) if channels_first else values).reshape(shape)
+    if layout.channels_first:
+        values = values.transpose(2, 0, 1)
+    copies = math.prod(layout.shape) // values.size
+    return np.tile(values.ravel(), copies).reshape(layout.shape)
+
+
+def _upright(image: "Image", path: Path, slot: Slot) -> "Image":
+    from PIL import ImageOps
+
+    if image.mode == "F" or (image.mode == "I" and image.format != "PNG"):
+        raise UsageError(f"{path} has 32-bit pixels, whose range is not known. Save them as a .npy file.")
+    if image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", "")):
+        if _has_own_range(slot):
+            raise UsageError(f"{path} has 16-bit colours, of which only 8 bits can be read. Save them as a .npy file.")
+        slot.note("16-bit pixels were scaled to 0..255")
+    if getattr(image, "n_frames", 1) > 1:
+        slot.note("only the first frame of an image was read")
+    return ImageOps.exif_transpose(image)
+
+
+def _has_own_range(slot: Slot) -> bool:
+    """The named ranges are about 8-bit pixels. A mean and a deviation are about the values as they are."""
+    return slot.normalize is not None and slot.normalize not in NORMALIZATIONS
+
+
+def _pixels(image: "Image", layout: Layout, slot: Slot) -> Array:
+    """As rows, columns and channels."""
+    from PIL import Image
+
+    size = layout.width, layout.height
+    if image.size != size:
+        slot.note(f"images were stretched to {layout.height}x{layout.width}")
+    if image.mode.startswith("I"):
+        grey = np.asarray(Image.fromarray(np.asarray(image, np.float32)).resize(size, Image.Resampling.BILINEAR))
+        return np.repeat(_from_16_bits(grey, slot)[..., None], layout.channels, -1)
+    if layout.channels < 4 and image.convert("RGBA").getchannel("A").getextrema() != (255, 255):
+        slot.note("transparent pixels were put on white")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if layout.channels == 1 and image.mode.startswith("RGB"):
+        slot.note("colour images were made grey")
+    resized = image.convert(_MODES[layout.channels]).resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(resized).reshape(layout.height, layout.width, layout.channels)
+
+
+def _from_16_bits(grey: Array, slot: Slot) -> Array:
+    if _has_own_range(slot):
+        slot.note("16-bit pixels were normalized as they are, from 0 to 65535")
+        return grey
+    slot.note("16-bit pixels were scaled to 0..255. To keep their values, give --normalize MEAN,DEVIATION")
+    return np.round(grey / 257).astype(np.uint8)
 
 
 def _as_input(pixels: Array, slot: Slot) -> Array:

@@ -1,9 +1,17 @@
 """What the reader of a file needs to know of the input that it fills."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from reflite.model.format.metadata import Stated
 from reflite.model.graph import Tensor
+
+
+class Untyped(np.ndarray[Any, Any]):
+    """Numbers that were read from text, which does not say their type."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +22,8 @@ class Slot:
     normalize: str | None
     stated: Stated
     notes: dict[str, None]
+    text_is_real: Callable[[], bool]
+    """Whether other samples show that the user writes real values, and not stored ones."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,9 +1,12 @@
-"""Every diagnosis is a `Finding`."""
+"""The one record of a fault. A verdict is the worst effect among the findings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from reflite.issues import rules
+from reflite.issues.effect import Effect
+from reflite.issues.rules import Rule
 from reflite.logs.claims import Claim
 from reflite.notebook import html_table
 from reflite.rewrites.change import Repair
@@ -12,7 +15,6 @@ from reflite.targets.defects.defect import Evidence
 
 Severity = Literal["error", "warning", "note"]
 """Will fail or be wrong; will on some target; worth knowing."""
-Effect = Literal["fails", "wrong", "unknown", "harmless"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 EVIDENCE = {
     "measured": "This was measured on the real runtime.",
@@ -38,7 +40,7 @@ class Chain:
 class Finding:
     """One fault: where it is, why, and what to do."""
 
-    code: str
+    rule: Rule
     severity: Severity
     title: str
     cause: str
@@ -61,12 +63,31 @@ class Finding:
     evidence: Evidence = "read"
     layer: str | None = None
     """The culprit's name in the source model."""
-    effect: Effect | None = field(default=None, compare=False)
-    """What it does on its target, where its code does not say."""
+    own_effect: Effect | None = None
+    """Where that is not its rule's."""
+    is_latent: bool = False
+    """A note on a fault that these inputs or this runtime did not trigger. `fix` repairs it all the same."""
     covers: tuple[tuple[int, int], ...] = field(default=(), compare=False)
     """The (subgraph, node) of other failures that it accounts for."""
     listing: tuple[str, ...] = ()
     """Lines of code that belong to the remedy."""
+
+    @property
+    def code(self) -> str:
+        return self.rule.code
+
+    @property
+    def effect(self) -> Effect:
+        """A note does no harm, but it may state a doubt."""
+        effect = self.own_effect or self.rule.effect
+        return "none" if self.severity == "note" and effect != "unknown" else effect
+
+    def is_among(self, codes: Collection[str]) -> bool:
+        """A defect's own name works wherever a code does."""
+        return self.code in codes or self.defect in codes
+
+    def as_latent(self, proof: str) -> "Finding":
+        return replace(self, severity="note", own_effect="none", is_latent=True, proof=proof)
 
     @property
     def message(self) -> str:
@@ -86,6 +107,19 @@ class Finding:
             rows = ((index, op, *cells) for index, op, cells in chain.rows)
             html += html_table("From the culprit on", ("node", "op", *chain.headings), rows, len(chain.rows))
         return html
+
+
+def flattened(roots: Iterable[Finding]) -> list[Finding]:
+    return [finding for root in roots for finding in (root, *root.consequences)]
+
+
+def not_run(gap: str, remedy: str) -> Finding:
+    """`gap` names what the verdict needs, and did not get."""
+    return Finding(rules.NOT_RUN, "note", f"reflite could not judge {gap}", "So the result is unknown.", remedy)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def located(sites: Sequence[Site]) -> dict[str, Any]:

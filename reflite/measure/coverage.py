@@ -36,11 +36,13 @@ class Tally:
     """The (subgraph, node) of each node that ran."""
     targets: list[str] = field(default_factory=list)
     not_examined: list[str] = field(default_factory=list)
-    measured: bool = False
-    """A real runtime ran the model, and its outputs were compared."""
-    float16_error: float | None = None
-    """The worst of the outputs in emulated float16, as a share of their peak."""
     _digests: set[bytes] = field(default_factory=set)
+
+    def add(self, other: "Tally") -> None:
+        self.places |= other.places
+        self.targets += other.targets
+        self.not_examined += other.not_examined
+        self._digests |= other._digests
 
     def fed(self, inputs: Sequence[Array]) -> bool:
         """Count the inputs of one call. False if the very same ones were counted before."""

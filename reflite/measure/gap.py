@@ -102,3 +102,7 @@ def peak(value: Array) -> float:
     """The max absolute value of those that are finite."""
     sizes = np.abs(widened(value))
     return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
+def is_all_nan(value: Array) -> bool:
+    return value.dtype.kind == "f" and bool(value.size and np.isnan(value).all())

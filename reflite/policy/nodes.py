@@ -1,4 +1,4 @@
-"""How far apart two valid results may be: the one table of bounds."""
+"""How far apart two valid results of one node may be."""
 
 import math
 import sys
@@ -15,57 +15,25 @@ from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.shape import shape_text
 from reflite.measure.gap import Gap, peak, widened
 from reflite.model.graph import ABSENT, Node, Subgraph
+from reflite.policy.bounds import (
+    BOUNDS,
+    COARSE,
+    EXACT,
+    FUNCTION,
+    ONE_NODE,
+    RECURRENT,
+    REQUANTIZED_STATE,
+    SUM,
+    WHOLE_MODEL,
+    Bound,
+)
 from reflite.runtime.site import Site
 
 Fidelity = Literal["exact", "reordered", "half"]
 """A backend means to equal the reference kernels; sums and rounds in its own way; or computes in about 16 bits."""
 
-# For a whole tensor, as shares of its peak.
-ROUNDING = 1e-5
-"""What reordering a rewrite's float32 arithmetic may do."""
-ONE_NODE = 1e-4
-WHOLE_MODEL = 1e-3
-COARSE = 2e-2
-"""For float16 arithmetic, and for dynamic-range kernels, where one flipped rounding of an input shows."""
-REQUANTIZING = 0.05
-"""Where a quantized rounding moves or goes."""
-GPU_ROUNDING, GPU_STEPS = 2e-3, 12
-"""Beyond this share, or this many 8-bit steps, a GPU's output in float32 counts as wrong."""
-DAMAGE = 0.1
-"""More than quantization costs a sound model."""
-FEWEST_LEVELS = 8
-"""Of a quantized tensor that still tells its values apart."""
 _TERMS_SHARE = 0.1
 """A sum that cancels is still only as exact as its terms. So its peak counts as at least this share of them."""
-
-
-# For each value of one node.
-@dataclass(frozen=True)
-class Bound:
-    """A float may be off by `relative` times its own size, plus `of_terms` times that of the largest term."""
-
-    relative: float = 0.0
-    absolute: float = 0.0
-    of_terms: float = 0.0
-
-
-EXACT = Bound()
-FUNCTION = Bound(relative=2e-6, absolute=1e-6)
-SUM = Bound(of_terms=1e-5)
-RECURRENT = Bound(of_terms=1e-4)
-REQUANTIZED_STATE = Bound(of_terms=3e-2)
-"""A dynamic-range recurrent op rounds its own state to int8, so a last bit there can move a whole step."""
-_OPS = {
-    FUNCTION: "ATAN2 COMPLEX_ABS COS ELU EXP GELU HARD_SWISH LOG LOGISTIC POW RSQRT SIN TANH L2_NORMALIZATION SOFTMAX "
-    "LOCAL_RESPONSE_NORMALIZATION NON_MAX_SUPPRESSION_V5 RANDOM_STANDARD_NORMAL",
-    SUM: "ADD_N AVERAGE_POOL_2D BATCH_MATMUL CONV_2D CONV_3D CONV_3D_TRANSPOSE CUMSUM DEPTHWISE_CONV_2D "
-    "EMBEDDING_LOOKUP_SPARSE FULLY_CONNECTED L2_POOL_2D LOG_SOFTMAX MEAN REDUCE_PROD REDUCE_WINDOW RESIZE_BILINEAR "
-    "RFFT2D STABLEHLO_REDUCE_WINDOW SUM TRANSPOSE_CONV",
-    RECURRENT: "BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM "
-    "UNIDIRECTIONAL_SEQUENCE_RNN",
-}
-BOUNDS = {op: bound for bound, ops in _OPS.items() for op in ops.split()}
-"""Every other op is exact."""
 _BY_FIDELITY = {"reordered": Bound(ONE_NODE, 1e-5, ONE_NODE), "half": Bound(COARSE, 1e-3, COARSE)}
 _LAST_PLACE = {t.FLOAT16: 2.0**-10, t.BFLOAT16: 2.0**-7}
 _RANDOM_OPS = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
@@ -173,9 +141,9 @@ def require_tolerance(tolerance: float | None) -> None:
         raise UsageError(f"The tolerance {tolerance} is not a number from 0 on. Give one such as 0.01.")
 
 
-def computes_in_steps(graph: Subgraph) -> bool:
-    """It computes in steps, so that a last bit can move a value by a whole one."""
-    return any(graph.tensors[tensor].quant and graph.tensors[tensor].dtype.kind in "iu" for tensor in graph.producers)
+def is_a_sum(op: str) -> bool:
+    """Its error depends on the order of its terms."""
+    return BOUNDS.get(op) is SUM
 
 
 def is_unseeded(node: Node) -> bool:

@@ -12,8 +12,8 @@ from reflite.gpu_emulator.shaders.half import LARGEST, OVERFLOWS_AT, VANISHES_AT
 from reflite.gpu_emulator.view import is_real
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import real_values
-from reflite.kernels.spec import Quantization
-from reflite.measure.gap import output_error, real_error
+from reflite.measure.gap import real_error
+from reflite.policy.outputs import OutputError, Policy, Reading
 from reflite.runtime.steps import Progress
 
 _PLACES = {"input": "its input", "constant": "its constants", "accumulator": "its accumulator", "result": "its result"}
@@ -50,13 +50,6 @@ class NodeBlame:
         return LARGEST / self.peak if self.peak else float("inf")
 
 
-@dataclass(frozen=True, slots=True)
-class OutputError:
-    tensor: int
-    error: float
-    """As a share of the peak, or of the indices that change. Infinite if NaN or infinity is new in float16."""
-
-
 @dataclass(frozen=True)
 class Blame:
     """What float16 does to each node and output."""
@@ -81,18 +74,13 @@ def blame(
     inputs: Sequence[Array],
     precision: str,
     progress: Progress | None = None,
-    *,
-    by_node: bool = True,
 ) -> tuple[Blame, list[Array]]:
-    """Compare a precision with the same delegate in float32. Also returns the outputs in float32.
-
-    Without `by_node` it takes half the time, and leaves out each node's own error and underflow.
-    """
+    """Compare a precision with the same delegate in float32. Also returns the outputs in float32."""
     graph, watch = emulator.model.main, Watch()
     on_gpu, exact = {node.index for node in emulator.nodes}, emulator.program("fp32")
     faults: dict[str, Fault | None] = {}
     nodes, got, wanted = [], dict(zip(graph.inputs, inputs, strict=True)), dict[int, Array]()
-    for follow in (True, False) if by_node else (False,):
+    for follow in (True, False):
         exact.state.clear()
         for pair in lockstep(emulator.program(precision, watch=watch), inputs, Streamed(exact, inputs), follow=follow):
             site = pair.site
@@ -116,18 +104,10 @@ def blame(
 
 
 def output_errors(emulator: Emulator, got: Sequence[Array], wanted: Sequence[Array]) -> tuple[OutputError, ...]:
-    plan = emulator.delegation.view.plan
-    triples = zip(plan.graph.outputs, got, wanted, strict=True)
-    return tuple(OutputError(t, _error(ours, theirs, plan.specs[t].quant)) for t, ours, theirs in triples)
-
-
-def _error(got: Array, wanted: Array, quant: Quantization | None) -> float:
     """Rounding turns a near tie, so of indices and flags it is the share that changes."""
-    return real_error(got, wanted, quant) if quant else output_error(got, wanted, rounded=True)
-
-
-def are_all_nan(outputs: Sequence[Array]) -> bool:
-    return bool(outputs) and all(each.dtype.kind == "f" and each.size and np.isnan(each).all() for each in outputs)
+    plan = emulator.delegation.view.plan
+    ours, theirs = (dict(zip(plan.graph.outputs, side, strict=True)) for side in (got, wanted))
+    return tuple(Policy().judge(plan, ours, theirs, Reading(float16=True, ties_remain=True)))
 
 
 def _has_nan(values: Iterable[Array | None]) -> bool:

@@ -4,30 +4,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from reflite.compare.lockstep import Streamed, lockstep
+from reflite.compare.lockstep import Streamed, is_identical, lockstep
 from reflite.gpu_emulator.delegates import DELEGATES
 from reflite.gpu_emulator.emulate import Emulator
 from reflite.gpu_emulator.stages.decide import Delegation
-from reflite.gpu_emulator.verdict import Expectation, GpuWarning, Verdict
+from reflite.gpu_emulator.verdict import Verdict
 from reflite.inputs.feed import Feed
+from reflite.issues.effect import Result, worst_result
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import real_values
-from reflite.kernels.spec import Quantization
-from reflite.measure.gap import gap_between, peak
 from reflite.model.graph import Model
-from reflite.policy.nodes import GPU_ROUNDING, GPU_STEPS, REQUANTIZING
+from reflite.policy.outputs import Policy, Reading
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
+from reflite.runtime.site import Site
 from reflite.targets.delegation import Decided
 from reflite.targets.target import Target
-
-_BEST_FIRST: tuple[Expectation, ...] = ("right", "wrong", "fails")
-
-
-def worst(expectations: Iterable[Expectation]) -> Expectation:
-    return max(expectations, key=_BEST_FIRST.index, default="right")
 
 
 @dataclass(frozen=True)
@@ -36,7 +28,7 @@ class Setting:
 
     backend: str | None
     precision: str
-    expect: Expectation
+    expect: Result
     cause: str | None
     """The code of the first defect, or the stage that fails."""
 
@@ -50,7 +42,7 @@ def settings(target: Target, feeds: Sequence[Feed], seed: int, decided: Decided)
             other = replace(target, backend=backend, precision=precision)
             if (key := (backend, *other.defects)) not in known:
                 known[key] = [_verdict(other, feed, seed, decided) for feed in feeds]
-            expect = worst(verdict.expect for verdict in known[key])
+            expect = worst_result(verdict.expect for verdict in known[key])
             causes = (
                 _cause(each) for verdict in known[key] for each in (verdict, *verdict.called) if each.expect == expect
             )
@@ -70,45 +62,19 @@ def _cause(verdict: Verdict) -> str | None:
     return next((fault.code for fault in verdict.faults), None)
 
 
-def strays(emulator: Emulator, inputs: Sequence[Array]) -> GpuWarning | None:
+def first_divergence(emulator: Emulator, inputs: Sequence[Array], policy: Policy) -> Site | None:
     """Where the emulated GPU in float32, with its defects replayed, leaves the CPU, if that reaches an output."""
-    gpu, cpu, graph = emulator.program("fp32", defects=True), Program(emulator.model), emulator.model.main
-    share = REQUANTIZING if any(tensor.quant for tensor in graph.tensors) else GPU_ROUNDING
-    first, reaches_output = None, False
+    gpu, cpu, first = emulator.program("fp32", defects=True), Program(emulator.model), None
     for pair in lockstep(gpu, inputs, Streamed(cpu, inputs), follow=False):
-        for tensor in (
-            t for t in pair.theirs if is_astray(pair.ours[t], pair.theirs[t], graph.tensors[t].quant, share)
-        ):
-            first, reaches_output = first or pair.site, reaches_output or tensor in graph.outputs
-    if not (first and reaches_output):
-        return None
-    text = (
-        "on these inputs the emulated GPU leaves the CPU here, and that reaches an output. A GPU computes quantized "
-        "nodes in floats, and treats NaN and 0 in its own way"
-    )
-    return GpuWarning("other-arithmetic", first.index, text, "replayed", replayed=True)
-
-
-def is_astray(got: Array, wanted: Array, quant: Quantization | None, share: float) -> bool:
-    if quant and wanted.dtype.kind in "iu":
-        # A wide type may use little of its range, so an 8-bit step is one of the range in use.
-        step = 1 if wanted.itemsize == 1 else max(peak(wanted) / 128, 1)
-        return bool(np.abs(got.astype(np.int64) - wanted).max(initial=0) > GPU_STEPS * step)
-    return gap_between(got, wanted).error > share
-
-
-def tried(emulator: Emulator, calls: Iterable[Sequence[Array]]) -> tuple[Verdict, bool]:
-    """The verdict after an emulated run, and whether these inputs bring out none of its defects."""
-    verdict = emulator.verdict
-    if not all(fault.replayed for each in (verdict, *verdict.called) for fault in each.faults):
-        return verdict, False
-    try:
-        found = next(filter(None, (strays(emulator, arrays) for arrays in calls)), None)
-    except NodeError:
-        return verdict, False
-    if verdict.expect == "right" and found:
-        return replace(verdict, warnings=(*verdict.warnings, found)), False
-    return verdict, verdict.expect == "wrong" and not found
+        differing = {
+            tensor: value for tensor, value in pair.theirs.items() if not is_identical(value, pair.ours[tensor])
+        }
+        errors = policy.judge(pair.site.plan, pair.ours, differing, Reading()) if differing else []
+        for error in (error for error in errors if error.exceeds_bound):
+            first = first or pair.site
+            if error.tensor in pair.site.graph.outputs:
+                return first
+    return None
 
 
 def on_values(delegation: Delegation, model: Model, calls: Iterable[Sequence[Array]]) -> Delegation:

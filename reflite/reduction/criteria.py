@@ -10,17 +10,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from reflite.assessment.case import Case
+from reflite.assessment.assess import assess
+from reflite.assessment.budget import STATIC, Budget
 from reflite.backends.protocol import Backend, Run
 from reflite.backends.recorded import Recording
 from reflite.backends.stored import as_stored
 from reflite.compare.diff import diff
-from reflite.diagnose.explain import examine, finding_codes
-from reflite.errors import UsageError, suggestion
+from reflite.errors import UsageError
 from reflite.files import decode_text
 from reflite.inputs.npz import save_arrays
+from reflite.issues.finding import flattened
+from reflite.issues.rules import require_code
 from reflite.kernels.dtypes import Array
-from reflite.logs.claims import Log
 from reflite.model.format.write import save
 from reflite.model.graph import Model
 from reflite.policy.nodes import Tolerance
@@ -41,7 +42,7 @@ class Symptom:
 
 class Criterion:
     has_fixed_answers = False
-    """It holds tensors of the user's model, so it cannot criterion other inputs or another subgraph."""
+    """It holds tensors of the user's model, so it cannot judge other inputs or another subgraph."""
 
     def __call__(self, candidate: Candidate) -> Symptom | None:
         raise NotImplementedError
@@ -96,8 +97,7 @@ class DiffCriterion(Criterion):
 
 class FindingCriterion(Criterion):
     def __init__(self, code: str, target: Target) -> None:
-        if code not in finding_codes():
-            raise UsageError(f"There is no finding code {code!r}.{suggestion(code, finding_codes())}")
+        require_code(code)
         self._code, self._target = code, target
         self._static: bool | None = None
 
@@ -108,9 +108,10 @@ class FindingCriterion(Criterion):
         return self._found(candidate, self._static)
 
     def _found(self, candidate: Candidate, static: bool) -> Symptom | None:
-        roots = examine(Case(candidate.feed, self._target, Log(), static=static)).findings
-        for finding in (each for root in roots for each in (root, *root.consequences)):
-            if finding.code == self._code:
+        budget, codes = STATIC if static else Budget(), frozenset([self._code])
+        assessment = assess(candidate.model, self._target, [candidate.feed], budget=budget, also=codes)
+        for finding in flattened(assessment.findings):
+            if finding.is_among(codes):
                 node = None if finding.node is None or finding.subgraph else candidate.nodes[finding.node]
                 return Symptom(finding.severity, f"{finding.severity}[{finding.code}]: {finding.title}.", node)
         return None

@@ -4,23 +4,29 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from typing_extensions import Unpack
 
-from reflite.assessment.case import Case, codes
+from reflite.assessment.assess import assess
+from reflite.assessment.budget import STATIC, Budget
+from reflite.assessment.reference import Reference
 from reflite.diagnose.explain import LogSource, parsed_log
-from reflite.errors import UsageError
 from reflite.files import PathLike, atomic_write, paths_in, refuse_to_overwrite
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples, listed
+from reflite.issues import rules
+from reflite.issues.effect import Basis, Result, result_of, worst_result
 from reflite.issues.finding import Finding
+from reflite.issues.rules import require_code
 from reflite.measure.coverage import Coverage, Tally
 from reflite.model.edit import without_unused_subgraphs
 from reflite.model.format.read import ModelSource, load, weight_paths
 from reflite.model.format.write import save
 from reflite.model.graph import Model
 from reflite.model.numbering import needs_its_plan, numbered_metadata, without_numbered_metadata
+from reflite.policy.outputs import Policy
 from reflite.repair.on_target import on_targets
 from reflite.repair.state import State
 from reflite.repair.stays import Stay, stays
@@ -48,14 +54,16 @@ class Fixed:
     changes: Comparison | None = None
     stays: tuple[Stay, ...] = ()
     """The nodes that a target still objects to."""
-    still_fails: bool = False
-    """A target that was named fails or is wrong by the tables, and nothing could be repaired."""
+    result: Result = "unknown"
+    """The worst on its targets, of the file that the user ends up with."""
+    basis: Basis = "table"
+    causes: tuple[Finding, ...] = ()
+    """What keeps that file from being right."""
 
     @property
     def is_sound(self) -> bool:
-        """No error is left, no repair was rejected, and no target still fails or is wrong."""
-        has_errors = any(finding.severity == "error" for finding in self.remaining)
-        return not (self.rejected or has_errors or self.still_fails or (self.official and self.official.still_fails))
+        """`check` would say right, and no repair was rejected."""
+        return self.result == "right" and not self.rejected
 
     def __repr__(self) -> str:
         return f"<Fixed: {len(self.applied)} repairs, {len(self.rejected)} rejected, {len(self.remaining)} faults left>"
@@ -88,8 +96,8 @@ def fix(
     is how many times larger the file or its arithmetic may get. With `static`, faults are sought only in the file and
     the tables, and no real runtime is started. Repairs are verified all the same.
     """
-    if unknown := set(only) - codes().keys():
-        raise UsageError(f"There is no finding code {min(unknown)!r}. `reflite explain` prints each in brackets.")
+    for code in only:
+        require_code(code)
     original, sources = load(model), listed(samples)[0]
     refuse_to_overwrite(
         output, original.path, *paths_in([model, float_model, inputs, sources, None if type(log) is str else log])
@@ -98,36 +106,71 @@ def fix(
     feeds = feeds_for(original, inputs, shapes, normalize, signature=signature, samples=sources or None)
     devices = _targets(Target.of(**target), [targets] if isinstance(targets, str) else targets)
     source = None if float_model is None else load(float_model)
-    asked = Case(feeds[0], devices[0], parsed_log(log), seed, static=True, tolerance=tolerance, float_model=source)
+    parsed, policy, reference = parsed_log(log), Policy(tolerance), Reference()
+    asked = partial(assess, original, feeds=feeds, policy=policy, budget=STATIC, reference=reference, seed=seed)
     with sharing_programs():
-        first = State.of(original, asked, feeds, devices)
-        work = Work(first, only, guess, max_growth)
+        # The log is of the first target.
+        assessments = (
+            asked(target=each, log=None if number else parsed, float_model=source, also=frozenset(only))
+            for number, each in enumerate(devices)
+        )
+        first = State(original, tuple(assessments))
+        work = Work(first, only, guess, max_growth, Budget(real_runtimes=not static))
         work.repair(static)
-    rejected = tuple(work.rejected.values())
-    if not work.applied:
-        state, coverage = work.state, work.state.tally.coverage(original)
-        pairs = zip(state.cases, state.standings, strict=True)
-        still_fails = any(standing.result != "right" and case.target != Target() for case, standing in pairs)
-        return Fixed(None, (), rejected, state.faults, None, coverage, None, stays(state), still_fails)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        repaired = without_numbered_metadata(without_unused_subgraphs(work.state.model))
-        save(repaired, draft := Path(scratch) / "repaired.tflite")
-        written = repaired if static else load(draft)  # a real runtime gets the very bytes that go to the user
-        official = on_targets(first, work.state, written, real=not static)
-        for name in numbered_metadata(original):
-            official = replace(official, remarks=(*official.remarks, f"its {name} metadata was dropped as outdated"))
-        if needs_its_plan(original):
-            official = refused("its NPU code has the file's memory plan built in. Repair the model before Vela")
-        if not official.passed:
-            undone = (replace(attempt, verification=official) for attempt in work.applied)
-            return Fixed(None, (), (*undone, *rejected), first.faults, official)
-        if output is not None:
-            with draft.open("rb") as content, atomic_write(output) as file:
-                shutil.copyfileobj(content, file)
-        changes = compared(first, work.state, draft.stat().st_size)
-    coverage = _coverage(work.state.model, [*(attempt.verification for attempt in work.applied), official])
+    fixed = _written(first, work, output) if work.applied else _unchanged(first, work)
+    if fixed.model is None and fixed.is_sound and output is not None and Path(output).exists():
+        save(original, output)  # or a build script would pick up the result of an earlier run
+    return fixed
+
+
+def _unchanged(first: State, work: Work, official: Verification | None = None) -> Fixed:
+    """The user keeps the original. Its log still counts, so that a failure which nothing explains is not sound."""
+    state = work.original if work.applied else work.state.after_runs(work.budget)
+    undone = [replace(attempt, verification=official) for attempt in work.applied if official]
+    logged = tuple(cause for cause in first.causes if cause.claims or cause.rule is rules.UNEXPLAINED)
+    remaining = tuple({(each.code, each.node): each for each in (*state.faults, *logged)}.values())
     return Fixed(
-        repaired, tuple(work.applied), rejected, work.state.faults, official, coverage, changes, stays(work.state)
+        model=None,
+        applied=(),
+        rejected=(*undone, *work.rejected.values()),
+        remaining=remaining,
+        official=official,
+        coverage=state.assessments[0].coverage,
+        stays=stays(state),
+        result=worst_result([state.result, result_of(cause.effect for cause in logged)]),
+        basis=state.basis,
+        causes=(*logged, *state.causes),
+    )
+
+
+def _written(first: State, work: Work, output: PathLike | None) -> Fixed:
+    original, state = first.model, work.state.after_runs(work.budget)
+    official = on_targets(state, lambda: work.original)
+    for name in numbered_metadata(original):
+        official = replace(official, remarks=(*official.remarks, f"its {name} metadata was dropped as outdated"))
+    if needs_its_plan(original):
+        official = refused("its NPU code has the file's memory plan built in. Repair the model before Vela")
+    if not official.passed:
+        return _unchanged(first, work, official)
+    repaired = without_numbered_metadata(without_unused_subgraphs(state.model))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        save(repaired, draft := Path(scratch) / "repaired.tflite")
+        if output is not None:
+            with draft.open("rb") as content, atomic_write(output, like=original.path) as file:
+                shutil.copyfileobj(content, file)
+        changes = compared(first, state, draft.stat().st_size)
+    return Fixed(
+        model=repaired,
+        applied=tuple(work.applied),
+        rejected=tuple(work.rejected.values()),
+        remaining=state.faults,
+        official=official,
+        coverage=_coverage(state, work.applied),
+        changes=changes,
+        stays=stays(state),
+        result=state.result,
+        basis=state.basis,
+        causes=state.causes,
     )
 
 
@@ -136,9 +179,11 @@ def _targets(by_options: Target, names: Iterable[str]) -> list[Target]:
     return list(dict.fromkeys(named if named and by_options == Target() else [by_options, *named]))
 
 
-def _coverage(model: Model, verifications: Sequence[Verification]) -> Coverage:
-    """What ran of the finished model, and all that any step left out."""
-    tallies = [verification.tally for verification in verifications]
-    targets, gaps = [name for t in tallies for name in t.targets], [gap for t in tallies for gap in t.not_examined]
-    last: Tally = replace(tallies[-2], targets=targets, not_examined=gaps)
-    return last.coverage(model)
+def _coverage(state: State, applied: Sequence[Attempt]) -> Coverage:
+    """What the last verification ran of the finished model, and all that any step left out."""
+    tallies = [attempt.verification.tally for attempt in applied]
+    finals = [assessment.coverage for assessment in state.assessments]
+    sources: list[Tally | Coverage] = [*tallies, *finals]
+    targets = [name for each in sources for name in each.targets]
+    gaps = [gap for each in sources for gap in each.not_examined]
+    return replace(tallies[-1], targets=targets, not_examined=gaps).coverage(state.model)

@@ -13,7 +13,8 @@ from reflite.kernels.numerics.quantization import real_values
 from reflite.measure.gap import peak, widened
 from reflite.model.binding import declared
 from reflite.model.graph import Model
-from reflite.policy.nodes import ROUNDING, operand_size
+from reflite.policy.nodes import operand_size
+from reflite.policy.sizes import reordering_of
 from reflite.repair.hostile import hostile_inputs
 from reflite.rewrites.change import FINITE, Change
 from reflite.rewrites.constants import constants_of
@@ -179,7 +180,7 @@ def _fault(region: Region, position: int, got: Array, old: Array, ideal: Array |
     a, b, kind = real(got, 0), real(old, 1), region.change.kind
     if is_quantized(specs[1]):  # a result that is now a float need not saturate
         a = a.clip(*representable_range(specs[1]))
-    allowed = 0.0 if kind == "exact" else ROUNDING * max(peak(b), terms, _FEWEST_PEAK)
+    allowed = 0.0 if kind == "exact" else reordering_of(max(peak(b), terms, _FEWEST_PEAK))
     if kind != "exact" and any(region.before.main.tensors[t].dtype == FLOAT16 for t in _rounded(region)):
         allowed = _FLOAT16_PLACE * peak(b)
     step = 1.001 * max(_steps(region), default=0) if kind == "requantizes" else 0.0

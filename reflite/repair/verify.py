@@ -16,7 +16,8 @@ from reflite.measure.gap import output_error, peak
 from reflite.model.binding import declared
 from reflite.model.graph import Model, Node, Subgraph
 from reflite.model.nesting import reachable
-from reflite.policy.nodes import ONE_NODE, REQUANTIZING, ROUNDING
+from reflite.policy.roundings import rounded_tensors
+from reflite.policy.sizes import is_more_than_reordering, rewrite_bound
 from reflite.repair.regions import Prover
 from reflite.repair.trials import harsh_trials, trial_with_a_loud_item, trials, trials_at_other_sizes
 from reflite.repair.truth import Truth, as_it_runs, item_by_item, joined, real_outputs
@@ -26,9 +27,6 @@ from reflite.rewrites.unfreeze import batch_of
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.sharing import program_for
-
-_WHOLE_MODEL = {"exact": ROUNDING, "reorders": ONE_NODE, "requantizes": ONE_NODE}
-"""Even after an exact rewrite, a later sum may run in another order, since its operand lies otherwise in memory."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,6 @@ class Verification:
     """The rewrites that kept their word on their own regions."""
     is_guess: bool = False
     """No truth exists at the new size."""
-    still_fails: bool = False
-    """A target fails or is wrong with the repaired model, though no worse than with the original."""
     tally: Tally = field(default_factory=Tally, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -234,7 +230,8 @@ class _Comparison:
 
     def _at_least_a_step(self, bound: float, spec: Spec, wanted: Array) -> float:
         """A rounding that may move can move an output by one step, however few of its levels that output uses."""
-        if bound != REQUANTIZING or self.repair.tolerance is not None or not (spec.quant and is_quantized(spec)):
+        may_move = is_more_than_reordering(bound) and self.repair.tolerance is None
+        if not (may_move and spec.quant and is_quantized(spec)):
             return bound
         step = 1.001 * float(spec.quant.scales.max())
         return max(bound, step / max(peak(wanted), step))
@@ -248,7 +245,7 @@ class _Comparison:
             if self.repair.cures_nan and b.dtype.kind == "f" and (cured := np.isfinite(a) & ~np.isfinite(b)).any():
                 evidence.remarks[f"{int(cured.sum()):,} values of output {position} were NaN or infinite"] = None
                 a, b = a[~cured], b[~cured]
-            error = output_error(a, b, rounded=bound > ONE_NODE, least_peak=usual)
+            error = output_error(a, b, rounded=is_more_than_reordering(bound), least_peak=usual)
             evidence.worst = max(evidence.worst, error)
             evidence.broken_bound = bound if error > bound else evidence.broken_bound
 
@@ -272,7 +269,7 @@ class _Comparison:
             return [repair.tolerance] * len(graph.outputs)
         changed = _changed_nodes(graph, self.after.subgraphs[number]) if repair.kind != "exact" else set()
         loose = rounded_tensors(self.before, number, changed) if repair.kind != "exact" else set()
-        return [REQUANTIZING if tensor in loose else _WHOLE_MODEL[repair.kind] for tensor in graph.outputs]
+        return [rewrite_bound(exact=repair.kind == "exact", rounded=tensor in loose) for tensor in graph.outputs]
 
 
 def _changed_nodes(before: Subgraph, after: Subgraph) -> set[int]:
@@ -284,31 +281,6 @@ def _changed_nodes(before: Subgraph, after: Subgraph) -> set[int]:
 
     kept = {described(after, node) for node in after.nodes}
     return {index for index, node in enumerate(before.nodes) if described(before, node) not in kept}
-
-
-def rounded_tensors(model: Model, number: int, changed: set[int] | None = None) -> set[int]:
-    """The tensors in which the least difference at the changed nodes (or at any) can flip a rounding."""
-    graph = model.subgraphs[number]
-    moved: set[int] = set()
-    rounded: set[int] = set()
-    for index, node in enumerate(graph.nodes):
-        callees = [model.subgraphs[n] for callee in node.called_subgraphs for n in reachable(model, callee)]
-        if changed is None or index in changed or callees or not moved.isdisjoint(node.inputs):
-            moved.update(node.outputs)
-            inner = any(_rounds(callee, each) for callee in callees for each in callee.nodes)
-            if inner or _rounds(graph, node) or not rounded.isdisjoint(node.inputs):
-                rounded.update(node.outputs)
-    return rounded
-
-
-def _rounds(graph: Subgraph, node: Node) -> bool:
-    tensors = [graph.tensors[t] for t in (*node.inputs, *node.outputs) if t >= 0]
-    if node.op == "DEQUANTIZE" and tensors[0].is_constant:
-        return False
-    narrow = (t.dtype.kind == "f" and t.dtype.itemsize == 2 and not t.is_constant for t in tensors)
-    return any(narrow) or any(
-        t.dtype.kind != "f" and (t.quant_details or (t.quant and t.quant.scales.size)) for t in tensors
-    )
 
 
 def _watched(program: Program, inputs: Sequence[Array], number: int) -> tuple[list[Array], set[int]]:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from reflite.assessment.case import Case, codes
+from reflite.assessment.budget import Budget
+from reflite.assessment.case import Case
 from reflite.errors import UsageError
 from reflite.issues.finding import Finding
 from reflite.model.graph import Model
@@ -40,10 +41,21 @@ class Work:
     only: Collection[str]
     guess: bool
     max_growth: float
+    budget: Budget
+    """For the runs, which are made once the tables show nothing more to repair."""
     applied: list[Attempt] = field(default_factory=list)
     rejected: dict[tuple[str, str | None], Attempt] = field(default_factory=dict)
     _legalized: dict[int, Model] = field(default_factory=dict)
     """For each signature's subgraph, the model that the legalizer last left."""
+
+    def __post_init__(self) -> None:
+        self._first = self.state
+
+    @property
+    def original(self) -> State:
+        """With its runs made."""
+        self._first = self._first.after_runs(self.budget)
+        return self._first
 
     def repair(self, static: bool) -> None:
         """Experiments are costly, so they wait until the file and the tables show nothing more to repair."""
@@ -56,17 +68,18 @@ class Work:
             elif static or not self.state.is_static:
                 return
             else:
-                self.state = self.state.with_experiments()
+                self.state = self.state.after_runs(self.budget)
+                self._first = self._first if self.applied else self.state
 
     def _chosen(self) -> Iterator[tuple[Case, Finding]]:
         for case, finding in self.state.findings():
-            if finding.code in self.only if self.only else finding.severity != "note":
+            is_fault = finding.severity != "note" or finding.is_latent
+            if finding.is_among(self.only) if self.only else is_fault:
                 yield case, finding
 
     def _with_own_repairs(self) -> Iterator[tuple[Case, Finding]]:
-        declared = codes()
         for case, finding in self._chosen():
-            is_own = declared[finding.code].progress != "legalizer" or (self.only and finding.severity == "note")
+            is_own = not finding.rule.legalized or (self.only and finding.severity == "note")
             if is_own and finding.repair and (finding.code, finding.op) not in self.rejected:
                 yield case, finding
 
@@ -78,7 +91,7 @@ class Work:
         while repair:
             try:
                 after = self._after(case, repair)
-                after = after if case.static else after.with_experiments()
+                after = after if case.static else after.after_runs(self.budget)
                 objection = "the fault would still be there" if extent(after) >= extent(self.state) else None
                 objection = objection or after.loss_from(self.state)
             except UsageError as error:  # the builder refused a replacement
@@ -89,7 +102,7 @@ class Work:
                 self.applied.append(attempt)
                 self.rejected.pop(key, None)
                 self.state = after
-                if codes()[finding.code].blocks_runs:
+                if finding.rule.blocks_runs:
                     self.rejected.clear()
                 return
             self.rejected.setdefault(key, attempt)
@@ -115,12 +128,12 @@ class Work:
         objections = (
             each for other, standing in pairs if other.feed.entry == case.feed.entry for each in standing.objections
         )
-        places, declared = {each.site.place for each in objections if each.site}, codes()
+        places = {each.site.place for each in objections if each.site}
         return [
             finding
             for other, finding in self._chosen()
             if other.feed.entry == case.feed.entry
-            and (declared[finding.code].progress == "legalizer" or not places.isdisjoint(_places(finding)))
+            and (finding.rule.legalized or not places.isdisjoint(_places(finding)))
         ]
 
     def _legalize(self, case: Case) -> None:

@@ -16,35 +16,37 @@ from reflite.report.findings import finding_json
 from reflite.report.sheet import Card, Sheet, Table, Tone
 from reflite.report.text import WIDTH, as_argument, command_line, counted, markdown_table, printable, wrapped
 
-_HEADER = ("target", "result", "why")
+_HEADER = ("target", "result", "basis", "why")
 _TONES: dict[str, Tone] = {"right": "fine", "wrong": "error", "fails": "error", "unknown": "warning"}
 _MOST_LABEL_WIDTH = 34
 
 
 def checked_json(checked: Checked) -> dict[str, Any]:
-    names = ("model", "target", "flags", "result", "why", "fixable", "accepted", "passed", "notes")
+    names = ("model", "target", "flags", "result", "basis", "why", "fixable", "accepted", "passed", "notes")
     rows = [
         {name: getattr(row, name) for name in names}
         | {"causes": [*map(finding_json, row.causes)], "findings": [*map(finding_json, row.findings)]}
         | {"coverage": coverage_json(row.coverage)}
         for row in checked.rows
     ]
-    return {"passed": checked.passed, "settings": checked.settings, "rows": rows}
+    return {"passed": checked.passed, "settings": checked.settings, "notes": checked.notes, "rows": rows}
 
 
 def _by_model(checked: Checked) -> Iterator[tuple[str, list[Row]]]:
     return ((model, list(rows)) for model, rows in groupby(checked.rows, lambda row: row.model))
 
 
-def _cells(rows: Sequence[Row]) -> list[tuple[str, str, str]]:
+def _cells(rows: Sequence[Row]) -> list[tuple[str, str, str, str]]:
     """A file that cannot be read gets one line."""
-    cells = [(row.target, row.result if row.passed else row.result.upper(), _why(row)) for row in rows]
+    cells: list[tuple[str, str, str, str]] = [
+        (row.target, row.result if row.passed else row.result.upper(), row.basis, _why(row)) for row in rows
+    ]
     is_unread = all(row.result == "unknown" and not row.coverage.nodes and row.why == rows[0].why for row in rows)
     return [("all", *cells[0][1:])] if is_unread else cells
 
 
 def _why(row: Row) -> str:
-    code = f" [{row.causes[0].code}]" if row.causes else ""
+    code = f" [{row.causes[0].defect or row.causes[0].code}]" if row.causes else ""
     return row.why + code + ("; fixable" if row.fixable else "") + ("; accepted" if row.accepted else "")
 
 
@@ -60,8 +62,12 @@ def _headline(checked: Checked) -> str:
 def _notes(checked: Checked) -> list[str]:
     notes = [f"The settings are those of {checked.settings}."] if checked.settings else []
     if any("--delegate" in row.flags for row in checked.rows):
-        notes.append("The GPU rows rest on the emulator, and on no phone.")
-    return [*notes, *dict.fromkeys(sentence(note) for row in checked.rows for note in row.notes)]
+        notes.append("No row was run on a phone.")
+    return [
+        *notes,
+        *map(sentence, checked.notes),
+        *dict.fromkeys(sentence(note) for row in checked.rows for note in row.notes),
+    ]
 
 
 def _command(verb: str, row: Row, flags: Sequence[str]) -> str:
@@ -87,8 +93,8 @@ def checked_text(checked: Checked, flags: Sequence[str] = ()) -> str:
     parts = []
     for model, rows in _by_model(checked):
         lines = [printable(model)]
-        for target, result, why in (_HEADER, *_cells(rows)):
-            start = f"  {printable(target):{max(width, 6)}}  {result:7}  "
+        for target, result, basis, why in (_HEADER, *_cells(rows)):
+            start = f"  {printable(target):{max(width, 6)}}  {result:7}  {basis:8}  "
             lines.append(wrapped(why, start, " " * min(len(start), WIDTH // 2)))
         parts.append("\n".join(lines))
     closing = [wrapped(" ".join([_headline(checked), *_notes(checked)]))]
@@ -122,8 +128,8 @@ def checked_markdown(checked: Checked) -> str:
     parts = [f"## reflite check\n\n{_headline(checked)}"]
     for model, rows in _by_model(checked):
         cells = [
-            (_literal(target), result if result.islower() else f"**{result}**", _literal(why))
-            for target, result, why in _cells(rows)
+            (_literal(target), result if result.islower() else f"**{result}**", basis, _literal(why))
+            for target, result, basis, why in _cells(rows)
         ]
         parts.append(f"### {_literal(model)}\n\n{markdown_table(_HEADER, cells)}")
     return "\n\n".join([*parts, *map(_literal, _notes(checked))]) + "\n"

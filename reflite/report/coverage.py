@@ -1,16 +1,28 @@
 """The grounds of a verdict, in words and in JSON."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from reflite.issues.effect import Basis, Result
+from reflite.issues.finding import Finding
 from reflite.measure.coverage import Coverage
 from reflite.report.text import counted
 
 _MOST_LISTED = 6
+BASES = {"measured": "measured on the real runtime", "emulated": "on the emulator", "table": "by the tables"}
 
 
 def coverage_json(coverage: Coverage) -> dict[str, Any]:
     return asdict(coverage)
+
+
+def verdict_line(result: Result, basis: Basis, causes: Sequence[Finding] = ()) -> str:
+    if result == "unknown" and causes:
+        return f"Result: UNKNOWN, since {causes[0].title}. {causes[0].remedy}"
+    if result == "unknown":
+        return "Result: UNKNOWN."
+    return f"Result: {result if result == 'right' else result.upper()}, {BASES[basis]}."
 
 
 def coverage_lines(coverage: Coverage) -> list[str]:

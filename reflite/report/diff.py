@@ -21,6 +21,8 @@ _MOST_SAMPLES = 5
 def diff_json(result: Comparison) -> dict[str, Any]:
     first = result.first_divergence
     return {
+        "result": result.result,
+        "basis": result.basis,
         "base": result.base,
         "against": result.against,
         "first_divergence": first and asdict(first) | {"layer": first.layer or None},
@@ -61,7 +63,7 @@ def diff_sheet(result: Comparison, name: str, model: Model, every_node: bool = F
         sheet.headline, sheet.tone = f"{sheet.headline[:-1]}, but not all was examined.", "note"
     if result.drift:
         sheet.headline = f"{pair} agree node by node, but their outputs differ."
-        sheet.tone = "warning"
+        sheet.tone = "error" if result.result == "wrong" else "warning"
         sheet.cards.append(_drift_card(result))
     sheet.subgraph = first.subgraph if first else next((row.subgraph for row in result.nodes), 0)
     sheet.facts = coverage_lines(result.coverage)

@@ -11,7 +11,7 @@ from reflite.kernels.shape import shape_text
 from reflite.logs.buffers import described
 from reflite.model.graph import Model
 from reflite.model.walk import path_between
-from reflite.report.coverage import coverage_json, coverage_lines
+from reflite.report.coverage import coverage_json, coverage_lines, verdict_line
 from reflite.report.sheet import Card, PathNode, Sheet
 from reflite.report.text import as_argument, command_line, counted
 
@@ -26,6 +26,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
     )
     return {
         **{name: getattr(finding, name) for name in names},
+        "effect": finding.effect,
         "defect": finding.defect,
         "evidence": finding.evidence,
         "layer": finding.layer,
@@ -37,14 +38,15 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 def explanation_json(explanation: Explanation) -> dict[str, Any]:
     findings = [finding_json(finding) for finding in explanation.findings]
-    return {"findings": findings, "coverage": coverage_json(explanation.coverage)}
+    verdict = {"result": explanation.result, "basis": explanation.basis}
+    return {**verdict, "findings": findings, "coverage": coverage_json(explanation.coverage)}
 
 
 def fix_command(explanation: Explanation, path: str | None, flags: Sequence[str] = ()) -> str:
     """The command that repairs what was found. `flags` are the user's own that say what the inputs are."""
     case = explanation.case
     words = ["reflite", "fix", as_argument(path or "MODEL"), *flags, *(case.target.flags if case else ())]
-    words += ["--tolerance", f"{case.tolerance:g}"] if case and case.tolerance is not None else []
+    words += ["--tolerance", f"{case.policy.tolerance:g}"] if case and case.policy.tolerance is not None else []
     if case and case.guessed_shapes:
         words += [word for shape in case.feed.shapes for word in ("--shape", shape_text(shape))]
     output = "fixed2.tflite" if Path(path or "").name == "fixed.tflite" else "fixed.tflite"
@@ -64,9 +66,12 @@ def explanation_sheet(explanation: Explanation, name: str, command: str) -> Shee
             sheet.mark((finding.subgraph, finding.blamed_node), "warning", f"blamed for {finding.code}")
     if not faults and (case := explanation.case):
         _describe(sheet, case)
+        if explanation.result == "unknown":
+            sheet.headline, sheet.tone = f"{sheet.headline.rstrip('.')}, but the result is UNKNOWN.", "warning"
     if case := explanation.case:
         sheet.notes += [release.note] if (release := case.target.release) and release.note else []
-        sheet.notes += [*case.feed.notes, " ".join(coverage_lines(explanation.coverage))]
+        verdict = verdict_line(explanation.result, explanation.basis)
+        sheet.notes += [*case.feed.notes, " ".join([verdict, *coverage_lines(explanation.coverage)])]
     return sheet
 
 

@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 from reflite.diagnose.gpu import GpuSurvey
 from reflite.gpu_emulator.delegates import DELEGATES
 from reflite.gpu_emulator.verdict import NodeVerdict, Verdict
-from reflite.issues.finding import EVIDENCE, listed, sentence
+from reflite.issues import rules
+from reflite.issues.finding import EVIDENCE, sentence
 from reflite.model.entries import Entry
-from reflite.model.format.schema import BUILTINS
 from reflite.model.graph import Model, Subgraph
 from reflite.precision.blame import Blame
 from reflite.precision.expectation import Setting
+from reflite.report.coverage import coverage_json, verdict_line
+from reflite.report.findings import finding_json
 from reflite.report.sheet import RANDOM_INPUTS, Card, Chart, Measure, Sheet, Table, Tone, path_onwards
 from reflite.report.text import counted
 
@@ -35,6 +37,9 @@ def gpu_json(survey: GpuSurvey) -> dict[str, Any]:
     """`expect` is over every signature. The other fields are of the first, and `signatures` has the rest."""
     return {
         **_signature_json(survey),
+        "result": survey.result,
+        "basis": survey.basis,
+        "coverage": coverage_json(survey.coverage),
         "expect": survey.expect,
         "precision": survey.precision,
         "notes": survey.notes,
@@ -47,7 +52,8 @@ def _signature_json(survey: GpuSurvey) -> dict[str, Any]:
     return {
         "signature": survey.entry.name,
         **_verdict_json(survey.verdict, survey.entry),
-        "expect": survey.own_expect,
+        "expect": survey.own_result,
+        "findings": [finding_json(finding) for finding in survey.findings],
         "device": survey.device,
         "spared": survey.spared,
         "untried": survey.untried,
@@ -116,10 +122,11 @@ def gpu_sheet(survey: GpuSurvey, name: str, model: Model, every_node: bool = Fal
     tone: Tone = "fine" if survey.is_sound else "error" if is_bad else "warning"
     sheet = Sheet("gpu", name, model, _expectation(survey), tone, subgraph=survey.entry.subgraph)
     for each in surveys:
-        lead = f"Signature {each.entry.name!r}, {each.own_expect}: it" if survey.others else "It"
+        lead = f"Signature {each.entry.name!r}, {each.own_result}: it" if survey.others else "It"
         sheet.facts += [f"{lead} {_share(each.verdict)}."] * bool(survey.others or not each.verdict.error)
         sheet.facts += filter(None, [_float16_fact(each)])
     sheet.facts += _other_settings(survey)
+    sheet.notes.append(verdict_line(survey.result, survey.basis))
     cards = [card for each in surveys for card in _cards(each, model, every_node)]
     for card in cards if every_node else _shortened(cards):
         sheet.add(card)
@@ -131,11 +138,9 @@ def gpu_sheet(survey: GpuSurvey, name: str, model: Model, every_node: bool = Fal
         sheet.tables.append(_blame_table(survey.blame, every_node))
     add_survey(sheet, survey)
     if survey.precision != "fp32" and any(each.verdict.delegates_bodies for each in surveys):
-        sheet.notes.append("The GPU also takes nodes of a called subgraph. Float16 is not emulated for those.")
-    if custom := dict.fromkeys(n.op for each in surveys for n in each.verdict.refused if n.op not in BUILTINS):
-        sheet.notes.append(f"This assumes that the app has a kernel for {listed(list(custom))}.")
+        sheet.notes.append("The GPU also takes nodes of a called subgraph. The table of own errors leaves those out.")
     sheet.notes += survey.notes
-    if untried := dict.fromkeys(code for each in surveys for code in each.untried if each.own_expect == "right"):
+    if untried := dict.fromkeys(code for each in surveys for code in each.untried if each.own_result == "right"):
         sheet.notes.append(f"Some values would bring out {', '.join(untried)}. Give --input to try yours.")
     if fix and any(each.verdict.expect != "right" or each.verdict.outcome != "full" for each in surveys):
         sheet.next_command = fix
@@ -149,9 +154,7 @@ def _expectation(survey: GpuSurvey) -> str:
     word = survey.expect if survey.expect == "right" else survey.expect.upper()
     if survey.expect == "right" and any(each.spared for each in (survey, *survey.others)):
         word = "right on these inputs ONLY"
-    is_unknown = any(each.all_nan or (each.not_run and each.verdict.delegated) for each in (survey, *survey.others))
-    doubt = ", but float16's error is unknown" if is_unknown and survey.expect == "right" else ""
-    return f"Expect: {word}, with {delegate.title}{on} in {survey.precision}{doubt}."
+    return f"Expect: {word}, with {delegate.title}{on} in {survey.precision}."
 
 
 def _other_settings(survey: GpuSurvey) -> list[str]:
@@ -189,12 +192,27 @@ def _cards(survey: GpuSurvey, model: Model, separately: bool) -> Iterator[Card]:
     for verdict in (survey.verdict, *survey.verdict.called):
         number = survey.entry.number(verdict.subgraph)
         cards = list(_verdict_cards(verdict, separately))
+        if survey.spared:
+            cards = [replace(card, tone="note") if card.tone == "error" else card for card in cards]
         if verdict is survey.verdict:
+            cards += _other_causes(survey)
             cards += _float16_cards(survey, model.subgraphs[number], separately)
         elif not separately:
             cards = [card for card in cards if card.tone == "error"]
         for card in cards:
             yield replace(card, subgraph=number, title=card.title + (f", in subgraph {number}" if number else ""))
+
+
+def _other_causes(survey: GpuSurvey) -> Iterator[Card]:
+    """What decides the result, and is not among the delegate's own details."""
+    for finding in survey.findings:
+        is_shown = finding.rule.phase == "delegate" or finding.rule in (rules.FLOAT16_DRIFT, rules.FLOAT16_OVERFLOW)
+        is_shown |= finding.rule is rules.GPU_VALUES and finding.defect is not None
+        if finding.effect in ("fails", "wrong", "unknown") and not is_shown:
+            tone: Tone = "warning" if finding.effect == "unknown" else "error"
+            nodes = () if finding.subgraph else finding.nodes
+            closing = [finding.proof] if finding.proof else []
+            yield Card(tone, finding.code, finding.title, [finding.cause], closing, remedy=finding.remedy, nodes=nodes)
 
 
 def _shortened(cards: Sequence[Card]) -> list[Card]:
@@ -275,17 +293,26 @@ def _float16_cards(survey: GpuSurvey, graph: Subgraph, separately: bool) -> Iter
     for first, *others in _alike(survey.constants, lambda fault: (fault.kind, fault.op), separately):
         nodes = [first.node, *(other.node for other in others)]
         title, closing = f"node {first.node} ({first.op})", _likewise(nodes[1:])
-        yield Card("warning", f"constant-{first.kind}", title, [sentence(first.text)], closing, nodes=nodes)
+        yield Card("warning", rules.FLOAT16_CONSTANT.code, title, [sentence(first.text)], closing, nodes=nodes)
     rooms = {node.index: [("headroom", _factor(node.headroom))] for node in survey.blame.nodes} if survey.blame else {}
     for fault in survey.blame.faults if survey.blame else ():
         is_mild, title = fault.kind == "underflow", f"first at node {fault.node} ({fault.op})"
         path = [] if is_mild else path_onwards(graph, fault.node, lambda node: rooms.get(node, ()))
         tone: Tone = "note" if is_mild else "error"
-        yield Card(tone, fault.kind, title, [sentence(fault.text)], path=path, nodes=[fault.node])
+        yield Card(
+            tone,
+            fault.kind if is_mild else rules.FLOAT16_OVERFLOW.code,
+            title,
+            [sentence(fault.text)],
+            path=path,
+            nodes=[fault.node],
+        )
     if survey.drifts and survey.blame and survey.blame.nodes and not survey.is_out_of_range:
         worst = max(survey.blame.nodes, key=lambda node: node.own_error)
         text = f"Nothing overflows. This node adds the largest error: {worst.own_error:.2g} of its peak."
-        yield Card("error", "drift", f"most at node {worst.index} ({worst.op})", [text], nodes=[worst.index])
+        yield Card(
+            "error", rules.FLOAT16_DRIFT.code, f"most at node {worst.index} ({worst.op})", [text], nodes=[worst.index]
+        )
     if keep := survey.keep:
         title = f"keep {_plural('node', keep.nodes, 12)} in float32" if keep.nodes else "no node needs float32"
         text = f"The error is then {keep.error:.2g}, within the tolerance of {keep.tolerance:g}."

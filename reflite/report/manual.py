@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from reflite.files import write_text
-from reflite.policy import nodes as bounds
+from reflite.policy import listing
 from reflite.report.gpu_rules import rules_markdown
 from reflite.report.ops import ops_markdown
 from reflite.report.text import markdown_table
@@ -28,38 +28,18 @@ def _page(title: str, body: str) -> str:
 
 
 def _tolerances() -> str:
-    def short(value: float) -> str:
-        return f"{value:.0e}".replace("e-0", "e-") if value < 0.01 else f"{value:.0%}"
-
-    def per_value(bound: bounds.Bound) -> str:
-        parts = {" of its own size": bound.relative, "": bound.absolute, " of the largest term": bound.of_terms}
-        return ", plus ".join(short(value) + unit for unit, value in parts.items() if value)
-
-    whole = (
-        ("A rewrite of `fix` that reorders float32 arithmetic", bounds.ROUNDING),
-        ("One node's own error in `diff`", bounds.ONE_NODE),
-        ("A whole model, between two runs of one runtime", bounds.WHOLE_MODEL),
-        ("A GPU's output in float32", bounds.GPU_ROUNDING),
-        ("Float16 arithmetic, dynamic-range kernels, and a second model of other types", bounds.COARSE),
-        ("A rewrite that moves or removes a quantized rounding", bounds.REQUANTIZING),
-        ("What quantization may cost a valid model", bounds.DAMAGE),
-    )
-    families = {bound: [op for op in bounds.BOUNDS if bounds.BOUNDS[op] is bound] for bound in bounds.BOUNDS.values()}
-    each = [(", ".join(ops), per_value(bound)) for bound, ops in families.items()]
-    each.append(("Recurrent ops with dynamic-range weights", per_value(bounds.REQUANTIZED_STATE)))
     sections = (
         "How far apart two valid results may be. `--tolerance` and `--steps` set your own bounds.",
+        "## A model's outputs on a target",
+        "These decide the [verdict](verdict.md), which also says how an output is measured.",
+        markdown_table(("On the way to the output", "Bound"), listing.of_outputs()),
         "## Whole tensors",
         "A float error is the largest difference, as a share of the tensor's max absolute value (its peak).",
-        markdown_table(("What is compared", "Bound"), ((what, short(value)) for what, value in whole)),
-        "Quantized integers must equal the reference kernels'. Against other kernel sets they may differ by 1/256 of "
-        f"their range, and against float16 arithmetic by {short(bounds.COARSE)} of it. Other integers must be equal.",
+        markdown_table(("What is compared", "Bound"), listing.of_tensors()),
         "## Single values, in the fuzzer",
-        "Against the reference kernels, floats must be equal except in these ops. Float16 and bfloat16 get 4 ULP.",
-        markdown_table(("Ops", "Bound"), each),
-        f"Other runtimes round in their own way, so every op gets {short(bounds.ONE_NODE)} there, and "
-        f"{short(bounds.COARSE)} in float16 arithmetic or with dynamic-range weights. For them the largest float "
-        "counts as infinity, since only some kernels clamp it.",
+        "Against the reference kernels, floats must be equal except in these ops. Float16 and bfloat16 get 4 ULP. "
+        "For other runtimes the largest float counts as infinity, since only some kernels clamp it.",
+        markdown_table(("Ops", "Bound"), listing.of_values()),
     )
     return "\n\n".join(sections)
 

@@ -3,13 +3,18 @@
 import base64
 import hashlib
 import math
+import os
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import escape
 
+from reflite.files import PathLike
 from reflite.kernels.dtypes import type_name
 from reflite.model.layers import layer_of, shortened_layers
 from reflite.report import charts
@@ -19,7 +24,17 @@ from reflite.report.text import printable
 _LAYER_WIDTH = 40
 
 
-def page(sheet: Sheet) -> str:
+def page(sheet: Sheet, sources: Sequence[PathLike | None] = ()) -> str:
+    """A page gets passed on, so it names the user's `sources` without the folders that they lie in."""
+    html = _rendered(sheet)
+    folders = {Path(source).parent for source in sources if source and Path(source).is_absolute()}
+    for folder in sorted(folders, reverse=True):
+        if folder != folder.parent:
+            html = html.replace(str(escape(f"{folder}{os.sep}")), "")
+    return html
+
+
+def _rendered(sheet: Sheet) -> str:
     template, style, script = (
         files("reflite.report").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from reflite.issues.finding import listed, sentence
@@ -9,7 +10,7 @@ from reflite.repair.fix import Fixed
 from reflite.repair.stays import Stay
 from reflite.repair.summary import Comparison, Measures, Share
 from reflite.repair.work import Attempt
-from reflite.report.coverage import coverage_json, coverage_lines
+from reflite.report.coverage import coverage_json, coverage_lines, verdict_line
 from reflite.report.findings import finding_json
 from reflite.report.text import printable, table, wrapped
 
@@ -29,6 +30,8 @@ def fixed_json(result: Fixed, output: str) -> dict[str, Any]:
         }
 
     return {
+        "result": result.result,
+        "basis": result.basis,
         "output": output if result.model else None,
         "applied": [attempt_json(attempt) for attempt in result.applied],
         "rejected": [attempt_json(attempt) for attempt in result.rejected],
@@ -42,7 +45,7 @@ def fixed_json(result: Fixed, output: str) -> dict[str, Any]:
 
 
 def fixed_text(result: Fixed, output: str) -> str:
-    still_fails = bool(result.official and result.official.still_fails)
+    still_fails = result.result in ("wrong", "fails")
     parts = [
         _attempts_text(verb, list(alike))
         for verb, attempts in (
@@ -58,13 +61,18 @@ def fixed_text(result: Fixed, output: str) -> str:
         parts.append("\n".join(["Not repaired (see reflite explain):", *left]))
     if result.stays:
         parts.append("\n".join(["What stays, and why:", *map(_stay_text, result.stays)]))
+    verdict = verdict_line(result.result, result.basis, result.causes)
     if not result.model:
         why = "No repair passed verification" if result.rejected else "Nothing to repair"
         why = "reflite has no repair for that" if result.remaining and not result.rejected else why
-        grounds = [] if parts else coverage_lines(result.coverage)
-        return "\n\n".join([*parts, "\n".join(map(wrapped, [f"{why}, so nothing was written.", *grounds]))])
+        lines = [f"{why}, so nothing was written.", verdict, *([] if parts else coverage_lines(result.coverage))]
+        if Path(output).exists() and result.is_sound:
+            lines[0] = f"{why}. {output} was there already, and now holds the model unchanged."
+        elif Path(output).exists():
+            lines.append(f"{output} is an older file, and NOT the result of this run.")
+        return "\n\n".join([*parts, "\n".join(map(wrapped, lines))])
     wrote = f"Wrote {output}, which is NOT yet right on its target" if still_fails else f"Wrote {output}"
-    lines = [f"{wrote}. Cross-check: {result.official}.", *coverage_lines(result.coverage)]
+    lines = [f"{wrote}. Cross-check: {result.official}.", verdict, *coverage_lines(result.coverage)]
     return "\n\n".join([*parts, "\n".join(map(wrapped, lines))])
 
 

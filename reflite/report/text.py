@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from reflite.errors import printable as printable
+from reflite.issues.finding import counted as counted
 
 WIDTH = 80
 
@@ -39,10 +40,6 @@ def table(rows: Iterable[Sequence[object]], indent: str = "", elastic: int | Non
         widths[elastic] = min(widths[elastic], max(widths[elastic] + spare, 10))
     lines = ("  ".join(shortened(c, w).ljust(w) for c, w in zip(row, widths, strict=False)) for row in cells)
     return "\n".join((indent + line).rstrip() for line in lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -118,7 +118,7 @@ class Forms:
     ) -> Iterator[tuple[Rewrite, Change | Declined | None]]:
         own = [each.workaround for each in objections if each.workaround]
         is_own_fault = any(each.effect == "refused" for each in objections) or bool(self.objections_alone(site))
-        exact = WHOLE_IN_FLOAT16 if any(target.uses_float16 for target in self.targets) else WHOLE_IN_FLOAT32
+        exact = WHOLE_IN_FLOAT16 if any(target.may_use_float16 for target in self.targets) else WHOLE_IN_FLOAT32
         for rewrite in dict.fromkeys([*own, *rules_for(site.op)] if is_own_fault else own):
             outcome = rewrite(site)
             if isinstance(outcome, Change) and outcome.whole_up_to > exact:

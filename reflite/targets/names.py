@@ -17,7 +17,8 @@ _NAMED: dict[str, TargetOptions] = {
 }
 _PRECISIONS = {"fp32": "float32", "mixed": "mixed", "fp16": "float16"}
 _WORDS = {"opencl": "OpenCL", "opengl": "OpenGL", "adreno": "Adreno", "mali": "Mali"}
-DEFAULT_TARGETS = ("cpu", "opencl+fp32", "opengl+fp32", "litert-gpu+fp16", "tflite_flutter", "micro")
+DEFAULT_TARGETS = ("cpu", "opencl", "litert-gpu")
+"""What a phone app uses."""
 
 
 def targets_named(name: str) -> dict[str, Target]:
@@ -51,8 +52,23 @@ def label_of(target: Target) -> str:
     release = f"{target.release}" if target.release else ""
     runtime = "Micro" if target.micro else f"TFLite {release}" if release[:1].isdigit() else release
     if not target.delegate:
-        return runtime or "CPU (XNNPACK)"
+        return runtime or f"CPU ({'XNNPACK' if target.kernels == 'xnnpack' else target.kernels})"
     words = [runtime, "LiteRT GPU" if target.delegate == "litert-gpu" else "GPU"]
     words += [_WORDS.get(target.device or target.backend or "", "")]
     words += [_PRECISIONS.get(target.precision or "", "")]
     return ", ".join(filter(None, words))
+
+
+def runner_label(variant: Target, *, real: bool) -> str:
+    """Such as "the real accelerator in float16"."""
+    precision = _PRECISIONS.get(variant.precision or "", "")
+    if not real:
+        device = _WORDS.get(variant.device or "", "GPU")
+        return f"the emulated {device} in {precision}" + (f" ({variant.profile})" if variant.profile else "")
+    if variant.delegate:
+        return f"the real accelerator in {precision}"
+    if variant.micro:
+        return "the real Micro"
+    from importlib.metadata import version
+
+    return f"the real {variant.release}" if variant.release else f"the real LiteRT {version('ai-edge-litert')}"

@@ -55,7 +55,7 @@ class Target:
     micro: bool = False
     """TFLite Micro, which is asked for as the runtime "micro"."""
     kernels: str = "xnnpack"
-    """The runtime's kernel set. Apps get XNNPACK unless they turn it off."""
+    """The runtime's kernel set. Apps get XNNPACK, unless they turn it off: that is the runtime "builtin"."""
     device: str | None = None
     """Whose kernels the classic delegate picks on OpenCL."""
     infinite_float_capping: bool | None = None
@@ -82,14 +82,26 @@ class Target:
             raise UsageError(f"The delegate cannot take {most} partitions. Allow 1 or more.")
         if runtime == "micro" and gpu:
             raise UsageError("TFLite Micro has no GPU delegate. Leave out the runtime micro, or the GPU's options.")
-        return cls(micro=True) if runtime == "micro" else cls(release_named(runtime) if runtime else None, **gpu)
+        if runtime == "micro":
+            return cls(micro=True)
+        if runtime in ("builtin", "reference"):
+            return cls(kernels=runtime, **gpu)
+        return cls(release_named(runtime) if runtime else None, **gpu)
 
     @property
     def options(self) -> TargetOptions:
         """The keywords that give this target again."""
         given = {f.name: getattr(self, f.name) for f in fields(self) if f.name in TargetOptions.__optional_keys__}
-        given = {"runtime": "micro" if self.micro else self.release and self.release.series, **given}
+        given = {"runtime": self._runtime, **given}
         return cast(TargetOptions, {name: value for name, value in given.items() if value})
+
+    @property
+    def _runtime(self) -> str | None:
+        if self.release:
+            return self.release.series
+        if self.micro:
+            return "micro"
+        return None if self.kernels == "xnnpack" else self.kernels
 
     @property
     def flags(self) -> list[str]:
@@ -138,6 +150,29 @@ class Target:
     def uses_float16(self) -> bool:
         return self.precision in ("fp16", "mixed")
 
+    @property
+    def precisions(self) -> tuple[str, ...]:
+        """Those that it leaves open. Most bindings default to float16, and some to float32."""
+        if not self.delegate:
+            return ()
+        return (self.precision,) if self.precision else ("fp32", "fp16")
+
+    @property
+    def may_use_float16(self) -> bool:
+        return any(precision != "fp32" for precision in self.precisions)
+
+    def variants(self) -> list["Target"]:
+        """One for each precision and device that it leaves open. An open backend is OpenCL, which is tried first."""
+        has_devices = self.delegate == "gpu" and self.backend != "opengl" and not self.device
+        devices = _CHOICES["device"] if has_devices else (self.device,)
+        settled = [replace(self, precision=each, device=device) for each in self.precisions for device in devices]
+        return settled or [self]
+
+    @property
+    def cpu_side(self) -> "Target":
+        """What runs the nodes that its delegate leaves."""
+        return Target(self.release, micro=self.micro, kernels=self.kernels)
+
     def program(
         self, model: Model, shapes: Sequence[Sequence[int]] | None = None, keep_float32: Collection[int] = ()
     ) -> Program:
@@ -148,8 +183,9 @@ class Target:
         own = [each for each in self.defects if not each.on(plain) and each.on.is_cpu]
         overrides = replayed_kernels(own, Program(model).all_plans(shapes)) if own else {}
         if self.delegate:
-            emulator = self.emulator(model, shapes)
-            overrides |= emulator.program(self.precision or "fp32", keep_float32, defects=True).overrides
+            precision = self.precision or "fp32"
+            emulator = replace(self, precision=precision).emulator(model, shapes)
+            overrides |= emulator.program(precision, keep_float32, defects=True).overrides
         return Program(model, overrides=overrides)
 
     @property

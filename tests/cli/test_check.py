@@ -109,7 +109,7 @@ def test_a_name_stays_text_in_every_report(cli, models):
     assert shown in ElementTree.parse("r.xml").find(".//failure").get("message")
     assert "<b>|x|" not in Path("r.html").read_text()
     rendered = MarkdownIt("commonmark").enable("table").render(Path("r.md").read_text())
-    assert shown in [*ElementTree.fromstring(f"<a>{rendered}</a>").iter("td")][2].text
+    assert shown in [*ElementTree.fromstring(f"<a>{rendered}</a>").iter("td")][3].text
 
 
 def test_a_report_never_lands_on_a_model(cli, models):

@@ -13,13 +13,14 @@ import numpy as np
 
 import reflite
 from examples.build import sound
-from reflite.diagnose.explain import finding_codes
+from reflite.issues.rules import all_rules
 from reflite.kernels.contract import OPS
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
 from reflite.targets.defects.where import Micro, Releases
+from reflite.targets.target import Target
 from tests.diagnose import failing, test_experiments, test_explain, test_quantization
-from tests.diagnose.faults import chain, node
+from tests.diagnose.faults import chain, huge_mask, node
 from tests.model.test_bundles import with_weights_in
 from tests.support import Q, draw, with_a_memory_plan
 
@@ -48,6 +49,8 @@ OTHERS = {
     "mixed-ranks": (chain([2, 4], node("ADD", draw([4]))), {"log": _ARM_NN}),
     "newer-schema": (replace(sound(), schema_version=4), {}),
     "not-analyzed": (chain([1], node("MyOp", shape=[1])), {}),
+    "not-run": (chain([1, 2], node("SUB", 5.0), node("SQRT")), {}),
+    "float16-constant": (huge_mask(), {"precision": "fp16"}),
     "not-quantized": (sound(), {"log": "Edge TPU Compiler version 16.0\nModel not quantized"}),
     "quantization-loss": (_LOSSY, {"inputs": draw([1, 64]), "tolerance": 0.002}),
     "quantized-mask": (test_quantization.attention(3.05e-14, 2 / 32767), {}),
@@ -72,6 +75,12 @@ def _with_a_buggy_plugin():
 _SETTINGS = {"runtime-fault": _without_the_table, "not-analyzed": _with_a_buggy_plugin}
 
 
+def _runtime_with(where):
+    if isinstance(where, Releases):
+        return str(where.last)
+    return "micro" if isinstance(where, Micro) else None if where(Target()) else where.names[-1]
+
+
 def examples():
     """The model and the options of `explain`, by code."""
     found = dict(OTHERS)
@@ -82,7 +91,7 @@ def examples():
     for each in all_defects(gpu=False):
         if each.example and (code := each.finding or each.code) not in found:
             model, inputs = each.example(ExampleBuilder())
-            runtime = str(each.on.last) if isinstance(each.on, Releases) else "micro" * isinstance(each.on, Micro)
+            runtime = _runtime_with(each.on)
             found[code] = model, {"inputs": list(inputs)} | ({"runtime": runtime} if runtime else {})
     return found
 
@@ -116,7 +125,7 @@ def _section(code, meaning, model, options):
 
 def page():
     found = examples()
-    return "\n".join([_INTRO, *(_section(code, meaning, *found[code]) for code, meaning in finding_codes().items())])
+    return "\n".join([_INTRO, *(_section(code, rule.meaning, *found[code]) for code, rule in all_rules().items())])
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def test_a_budget_that_runs_out_is_named():
 
 
 def test_without_the_official_runtime_it_says_so(monkeypatch):
-    monkeypatch.setattr("reflite.backends.choose.installed", lambda module: False)
+    monkeypatch.setattr("reflite.backends.runners.installed", lambda module: False)
     assert "not installed" in reflite.explain(sound()).coverage.not_examined[0]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import reflite
 from examples.build import dilated_conv, float16_overflow, int64_pad, int64_pad_concat, sound, wide_bias
-from reflite.diagnose.explain import finding_codes
+from reflite.issues.rules import all_rules
 from tests.diagnose import faults
 from tests.diagnose.faults import chain, conv, node
 
@@ -72,7 +72,7 @@ PLANTED = [
         0,
         "constant",
     ),
-    (faults.mixed_ranks(), GPU, "gpu-miscompute", 0, "measured on the real"),
+    (faults.mixed_ranks(), {"delegate": "litert-gpu"}, "gpu-miscompute", 0, "measured on the real"),
     (chain([4], node("edgetpu-custom-op", shape=[4])), {}, "custom-op", 0, "Edge TPU"),
     (faults.hybrid_dense(), {"log": "Hybrid models are not supported on TFLite Micro."}, "micro", 0, "calibration"),
     (
@@ -86,7 +86,7 @@ PLANTED = [
     (faults.misstated_transpose(), failed("", 2, "ADD"), "converter-bug", 0, "not node 2.*2x3.*3x2"),
     (faults.open_batch_arithmetic(), GPU, "dynamic-tensor", 1, "pinned"),
     (float16_overflow(), HALF, "float16-overflow", 1, "65504.*random inputs"),
-    (faults.huge_mask(), HALF, "float16-constant", 2, "1e.09"),
+    (faults.huge_mask(), HALF, "float16-overflow", 2, "1e.09"),
     (faults.cancellation(), HALF, "float16-drift", 2, "own errors"),
     (faults.infinite_mask(), {}, "infinite-weights", 0, "65504"),
     (faults.steep_requantization(), {"log": "failed to create XNNPACK runtime"}, "cpu-backend", 0, "500"),
@@ -138,7 +138,7 @@ def test_the_planted_fault_comes_first(model, options, code, culprit, words):
     first = reflite.explain(model, **options).findings[0]
     assert (first.code, first.node) == (code, culprit)
     assert re.search(words, first.message), first.message
-    assert code in finding_codes()
+    assert code in all_rules()
 
 
 @pytest.mark.parametrize("options", [{}, {"runtime": "2.7"}, GPU, HALF, {"inputs": np.ones((5, 9, 9, 3))}])
@@ -152,8 +152,9 @@ def test_a_foreign_log_advises_no_edit():
     assert "Do not edit" in finding.remedy
 
 
-def test_an_old_bug_is_only_a_note_without_a_release():
-    assert [(f.code, f.severity) for f in reflite.explain(int64_pad()).findings] == [("int64-paddings", "note")]
+def test_nothing_is_said_of_a_release_that_nobody_named():
+    assert reflite.explain(int64_pad()).findings == ()
+    assert reflite.fix(int64_pad(), only=["int64-paddings"]).model is not None
     assert reflite.explain(int64_pad(), runtime="2.14").findings == ()
 
 

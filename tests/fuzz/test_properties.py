@@ -18,7 +18,7 @@ from reflite.fuzz.generators.recipes import RECIPES
 from reflite.fuzz.judge import Judge
 from reflite.kernels.contract import OPS
 from reflite.measure.gap import output_error
-from reflite.policy.nodes import ONE_NODE
+from reflite.policy.bounds import ONE_NODE
 from reflite.rewrites.dequantize import meant_program
 from reflite.runtime.program import Program
 from reflite.targets.defects.examples import ExampleBuilder

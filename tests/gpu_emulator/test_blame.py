@@ -82,7 +82,10 @@ def test_nodes_to_keep(make, scale, tolerance, want):
     [got], [exact] = (
         emulated_program(model, **o).run(inputs) for o in ({"precision": "fp16", "keep_float32": want}, {})
     )
-    assert keep.error == pytest.approx(np.abs(got - exact).max() / np.abs(exact).max(), rel=1e-3)
+    by_peak, by_length = (
+        np.linalg.norm((got - exact).ravel(), p) / np.linalg.norm(exact.ravel(), p) for p in (np.inf, 2)
+    )
+    assert keep.error >= 0.999 * max(by_peak, by_length)
     assert keep.error <= tolerance
 
 

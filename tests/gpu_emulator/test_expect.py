@@ -84,8 +84,8 @@ def test_inputs_that_hide_a_defect_do_not_clear_the_model():
 
 def test_the_emulated_run_finds_what_no_entry_names(accelerators):
     model, inputs = built(lambda b: b.chain(b.x(1, 4), "SQRT", "SIGN")), [np.float32([[-1, 1, 4, 9]])]
-    (fault,) = reflite.gpu(model, inputs, delegate="litert-gpu").verdict.faults
-    assert (fault.code, fault.node) == ("other-arithmetic", 1)
+    findings = reflite.gpu(model, inputs, delegate="litert-gpu", profile="lavapipe").findings
+    assert (findings[0].code, findings[0].node) == ("gpu-values", 1)
     assert accelerators["fp32"].run(model, inputs).tensors[2].tolist() == [[0, 1, 1, 1]]
 
 

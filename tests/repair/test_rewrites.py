@@ -13,7 +13,7 @@ from reflite.fuzz.generators.choices import Recorded
 from reflite.fuzz.generators.recipes import RECIPES
 from reflite.inputs.feed import feed_for
 from reflite.measure.gap import output_error
-from reflite.policy.nodes import ONE_NODE, REQUANTIZING
+from reflite.policy.bounds import ONE_NODE, QUANTIZED_OUTPUT
 from reflite.repair.regions import Prover
 from reflite.repair.truth import real_outputs
 from reflite.rewrites import cleanup, detours, mediapipe
@@ -27,7 +27,7 @@ from tests.repair.patterns import PATTERNS
 
 rules_for("ADD")  # loads the library
 APPLICATIONS, DRAWS = 8, 400
-BOUNDS = {"exact": 0, "reorders": ONE_NODE, "requantizes": REQUANTIZING}
+BOUNDS = {"exact": 0, "reorders": ONE_NODE, "requantizes": QUANTIZED_OUTPUT}
 BESIDE_THE_LIBRARY = {
     cleanup.one_reshape: (),
     cleanup.one_transpose: (),

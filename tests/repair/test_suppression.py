@@ -29,4 +29,4 @@ def test_pixels_and_masked_scores_in_float16(side, least):
 
 
 def test_trials_of_many_boxes_have_no_ties():
-    assert reflite.fix(suppression(8400, 0), static=True, delegate="litert-gpu").model
+    assert reflite.fix(suppression(8400, 0), static=True, delegate="litert-gpu", precision="fp32").model

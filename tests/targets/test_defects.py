@@ -169,9 +169,10 @@ MEANT = {
 @pytest.mark.parametrize("code", COPIED)
 def test_a_copied_defect_is_found_and_its_repair_computes_what_was_meant(code):
     (model, inputs), calls = example(code), 1 if code in MEANT else 3
-    findings = (each for root in reflite.explain(model, inputs).findings for each in (root, *root.consequences))
-    (finding,) = [finding for finding in findings if finding.defect == code]
-    fixed = reflite.fix(model, inputs, only=[finding.code]).model
+    found = reflite.explain(model, inputs, runtime="reference").findings
+    findings = (each for root in found for each in (root, *root.consequences))
+    assert code in [finding.defect for finding in findings]
+    fixed = reflite.fix(model, inputs, only=[code]).model
     meant = MEANT[code](*inputs) if code in MEANT else lstm_by_definition(model, inputs, calls)
     quant = quantization_of(model.main.tensors, model.main.outputs[0])
     step = quant.scale if quant else 1e-6
@@ -181,9 +182,11 @@ def test_a_copied_defect_is_found_and_its_repair_computes_what_was_meant(code):
     assert np.abs((dequantize(copied, quant) if quant else copied) - meant).max() > 2 * step
 
 
-@pytest.mark.parametrize(("code", "severity"), [("lrn-window", "note"), ("rfft-width-1", "warning")])
-def test_explain_cites_it(code, severity):
-    (finding,) = reflite.explain(example(code).model).findings
+@pytest.mark.parametrize(
+    ("code", "runtime", "severity"), [("lrn-window", "reference", "error"), ("rfft-width-1", None, "warning")]
+)
+def test_explain_cites_it(code, runtime, severity):
+    (finding,) = reflite.explain(example(code).model, runtime=runtime).findings
     assert (finding.code, finding.severity, finding.node) == ("official-bug", severity, 0)
     assert code in finding.message
 

@@ -132,7 +132,7 @@ def test_check_measures_on_the_real_one(micro, tmp_path):
     b = ModelBuilder()
     reflite.save(b.build(b.op("TANH", b.input("x", [8]))), tmp_path / "m.tflite")
     row = reflite.check(tmp_path, targets=["cpu", "micro"]).rows[1]
-    assert (row.result, row.why) == ("right", "ran 2 generated inputs, and measured the first")
+    assert (row.result, row.why) == ("right", "1 generated input")
     assert "the real Micro" in row.coverage.targets
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from reflite.assessment.case import Case, check
 from reflite.assessment.log.without_model import app_setup
 from reflite.inputs.hints import byte_count_hints, is_channels_first, shape_hint
+from reflite.issues import rules
 from reflite.issues.finding import Finding
 from reflite.kernels.shape import shape_text
 from reflite.logs.buffers import CALLER_CLAIMS, contract, described, fits, tensors_meant
@@ -14,10 +15,7 @@ from reflite.model.graph import Model, Tensor
 _NO_EDIT = "The model is valid; change the app."
 
 
-@check(
-    input_mismatch="The app passes a buffer of the wrong size, type or layout.",
-    io_order="The app takes inputs or outputs by position, and the file lists them in another order.",
-)
+@check
 def caller(case: Case) -> Iterator[Finding]:
     model, graph = case.model, case.model.main
     for claim in case.log.of(*CALLER_CLAIMS):
@@ -30,14 +28,14 @@ def caller(case: Case) -> Iterator[Finding]:
                 yield _mismatch(model, claim, role, index)
 
 
-@check(app_setup="The app sets the runtime up wrongly: on another thread, or with too little memory.")
+@check
 def setup(case: Case) -> Iterator[Finding]:
     return app_setup(case.log)
 
 
 def _swapped(model: Model, claim: Claim, role: str, side: Sequence[int], index: int, other: int) -> Finding:
     return Finding(
-        "io-order",
+        rules.IO_ORDER,
         "error",
         f"the app has the {role}s in another order than the file",
         f"What it passed for the {role} at position {side.index(index)} (tensor {index}) fits the one at position "
@@ -56,7 +54,7 @@ def _mismatch(model: Model, claim: Claim, role: str, index: int) -> Finding:
     elif claim.kind == "precondition":
         subject = f"The log does not say how. Input {contract(model, graph.inputs)}."
     return Finding(
-        "input-mismatch",
+        rules.INPUT_MISMATCH,
         "error",
         f"the app's buffer does not fit the model's {role}",
         f"{subject} {_likely_mistake(tensor, claim, role)}".strip(),

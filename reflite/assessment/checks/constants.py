@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reflite.assessment.case import Case, Code, check, shape_chain
+from reflite.assessment.case import Case, check, shape_chain
+from reflite.issues import rules
 from reflite.issues.finding import Chain, Finding, listed, located, other_nodes_text
 from reflite.kernels.dtypes import FLOAT16, INT8, UINT8
-from reflite.policy.nodes import FEWEST_LEVELS
+from reflite.policy.sizes import are_too_few_levels
 from reflite.rewrites.change import repair_of
 from reflite.rewrites.constants import BIAS_OPERAND, Constants, flat_bias, has_wide_bias
 from reflite.rewrites.dequantize import MOVEMENT, split_scale
@@ -15,13 +16,13 @@ from reflite.rewrites.float16 import clamping_repair
 from reflite.runtime.site import Site
 
 
-@check(bias_rank=Code("A bias has rank 2 or more, which Arm NN refuses and older XNNPACK skips.", effect="harmless"))
+@check
 def bias_rank(case: Case) -> Iterator[Finding]:
     if sites := [site for site in case.valid_sites(*BIAS_OPERAND) if has_wide_bias(site)]:
         claims = (*case.log.of("arm_nn"), *(claim for claim in case.log.of("xnnpack") if claim.op == sites[0].op))
         constants = {plan.number: Constants(plan) for plan in case.plans}
         yield Finding(
-            "bias-rank",
+            rules.BIAS_RANK,
             "error" if claims else "warning",
             f"{sites[0]} has a bias of shape {sites[0].input(BIAS_OPERAND[sites[0].op]).shape} instead of rank 1",
             "Folding a [1,1] scalar into a layer broadcasts its bias. The builtin kernels do not mind, but XNNPACK in "
@@ -29,15 +30,12 @@ def bias_rank(case: Case) -> Iterator[Finding]:
             "Give such scalars the shape [] in the source model.",
             repair=repair_of(sites, lambda site: flat_bias(site, constants[site.plan.number])),
             claims=claims,
+            own_effect="fails" if claims else None,
             **located(sites),
         )
 
 
-@check(
-    shared_scale=Code(
-        "Probabilities share an int8 scale with far larger values, and round to almost nothing.", effect="wrong"
-    )
-)
+@check
 def shared_scale(case: Case) -> Iterator[Finding]:
     crushed = {
         end.index: (start, end)
@@ -48,7 +46,7 @@ def shared_scale(case: Case) -> Iterator[Finding]:
         sites, scale = [site for _, site in crushed.values()], end.output.quant.scale if end.output.quant else 0
         path = shape_chain({"": end.plan}, start.index, end.index).rows
         yield Finding(
-            "shared-scale",
+            rules.SHARED_SCALE,
             "warning",
             f"{end} rounds probabilities to steps of {scale:.3g}",
             f"The values of {start} lie between 0 and 1. They are put on one scale "
@@ -69,7 +67,7 @@ def _first_lossy_reader(start: Site) -> Site | None:
         quant = site.output.quant
         if quant is None or site.output.dtype not in (INT8, UINT8):
             continue
-        if quant.scale * FEWEST_LEVELS > 1:
+        if are_too_few_levels(1 / quant.scale if quant.scale else np.inf):
             return None if site is start else site
         readers = [
             r for r in site.consumers() if r.index not in seen and r.is_valid and r.op in (*MOVEMENT, "QUANTIZE")
@@ -79,7 +77,7 @@ def _first_lossy_reader(start: Site) -> Site | None:
     return None
 
 
-@check(infinite_weights=Code("A constant stored as float16 overflowed to infinity.", effect="wrong"))
+@check
 def infinite_weights(case: Case) -> Iterator[Finding]:
     def overflowed(site: Site) -> bool:
         x = site.input(0)
@@ -89,7 +87,7 @@ def infinite_weights(case: Case) -> Iterator[Finding]:
 
     if sites := [site for site in case.valid_sites("DEQUANTIZE") if overflowed(site)]:
         yield Finding(
-            "infinite-weights",
+            rules.INFINITE_WEIGHTS,
             "warning",
             f"{sites[0]} unpacks a float16 constant that holds infinity",
             f"A value beyond 65504, usually a mask, overflowed when the weights were halved. It goes to "
@@ -101,11 +99,11 @@ def infinite_weights(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(stateful="The model keeps state, so the same input can give another result on the next call.")
+@check
 def stateful(case: Case) -> Iterator[Finding]:
     if sites := [s for s in case.sites() if s.op == "ASSIGN_VARIABLE" or any(spec.variable for spec in s.inputs)]:
         yield Finding(
-            "stateful",
+            rules.STATEFUL,
             "note",
             f"{sites[0]} keeps state between calls",
             f"The same input can give another result each time.{other_nodes_text(sites)}",

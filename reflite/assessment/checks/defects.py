@@ -1,12 +1,13 @@
 """Nodes that the table of defects knows. Those of a GPU come with its verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from reflite.assessment.case import Case, check, numbers_proof, refusals, shape_chain
 from reflite.assessment.log.hypotheses import claims_due_to, replayed_plans
 from reflite.issues.finding import Finding, Severity, located, other_nodes_text
+from reflite.issues.rules import rule_of
 from reflite.model.walk import upstream
 from reflite.rewrites.change import REWRITES, first_of, repair_of, with_kernels
 from reflite.runtime.failure import NodeError
@@ -18,76 +19,82 @@ from reflite.targets.target import Target
 _VERBS = {"wrong": "goes wrong", "crash": "can crash", "error": "fails"}
 
 
-@check(
-    official_bug="The node is valid, and an official kernel of the current release gets it wrong.",
-    cpu_backend="XNNPACK or Arm NN refuses a node that the builtin kernels run.",
-)
+@check
 def known_defects(case: Case) -> Iterator[Finding]:
-    table = [each for each in all_defects(gpu=False) if each.on.is_cpu and _is_worth_saying(case, each)]
+    table = tuple(each for each in all_defects(gpu=False) if each.on.is_cpu and _is_worth_saying(case, each))
     for defect, sites in _sites_of(case, table).items():
-        finding = defect_finding(case, defect, sites)
-        yield _with_replay(case, defect, sites, finding) if defect.replay and defect.on(case.target) else finding
+        if on_cpu := [site for site in sites if not _is_on_gpu(case, site)]:
+            finding = defect_finding(case, defect, on_cpu)
+            yield _with_replay(case, defect, on_cpu, finding) if defect.replay and defect.on(case.target) else finding
+        elif defect.is_copied:
+            yield defect_finding(case, defect, sites).as_latent("The GPU takes that node, so it differs from the CPU.")
+
+
+def _is_on_gpu(case: Case, site: Site) -> bool:
+    if not case.target.delegate or case.verdict.error or site.plan.number:
+        return False
+    return site.index in case.verdict.delegated
 
 
 def _is_worth_saying(case: Case, defect: Defect) -> bool:
-    """Of an old release that nobody named, only a silent defect is, and only if that release can load the file."""
-    if defect.on(case.target) or not defect.on.is_possible(case.target):
-        return defect.on(case.target)
-    return defect.on.newest is None or (defect.effect == "wrong" and Target(defect.on.newest).loads(case.model))
+    """Of a runtime that nobody named, only the log or the user can raise a defect."""
+    if defect.on(case.target):
+        return True
+    is_asked_for = not case.also.isdisjoint((defect.code, defect.finding))
+    return defect.on.is_possible(case.target) and (is_asked_for or bool(claims_due_to(case, defect)))
 
 
-def _sites_of(case: Case, table: list[Defect]) -> dict[Defect, list[Site]]:
+def _sites_of(case: Case, table: tuple[Defect, ...]) -> dict[Defect, list[Site]]:
     by_op = {op: [each for each in table if op in each.ops or not each.ops] for op in {s.op for s in case.sites()}}
-    found: dict[Defect, dict[tuple[int, int], Site]] = {each: {} for each in table}
-    for site in case.sites():
-        for each in by_op[site.op]:
-            if each.applies(site):
-                found[each][site.place] = site
-    for site in _with_values(case):
-        for each in by_op[site.op]:
-            if site.place not in found[each] and each.applies(site):
-                found[each][site.place] = Site(case.plans[site.plan.number], site.index)
-    return {each: [sites[place] for place in sorted(sites)] for each, sites in found.items() if sites}
+    found = {(each, site.place) for site in case.sites() for each in by_op[site.op] if each.applies(site)}
+    if not case.feed.is_random and case.observed.usable:  # generated values would prove nothing about the user's
+        found |= case.reference.once(case.feed, table, lambda: _triggered_by_values(case, by_op))
+    places: dict[Defect, list[Site]] = {}
+    for each, (subgraph, index) in sorted(found, key=lambda pair: (table.index(pair[0]), pair[1])):
+        places.setdefault(each, []).append(Site(case.plans[subgraph], index))
+    return places
 
 
-def _with_values(case: Case) -> Iterator[Site]:
-    """Some defects depend on values. Random ones would prove nothing about the user's."""
-    if case.feed.is_random or not case.observed.spare_runs:
-        return
-    program = Program(case.model)
-    with suppress(NodeError):  # another check reports that
-        for step in program.steps(program.start(case.feed.arrays(case.seed))):
-            pairs = zip((*step.node.inputs, *step.node.outputs), (*step.inputs, *step.outputs), strict=True)
-            yield Site(step.frame.plan, step.number).holding({t: value for t, value in pairs if value is not None})
+def _triggered_by_values(case: Case, by_op: Mapping[str, list[Defect]]) -> set[tuple[Defect, tuple[int, int]]]:
+    program, found = Program(case.model), set()
+    for call in case.feed.calls(case.seed):
+        with suppress(NodeError):  # another check reports that
+            for step in program.steps(program.start(call.arrays)):
+                pairs = zip((*step.node.inputs, *step.node.outputs), (*step.inputs, *step.outputs), strict=True)
+                site = Site(step.frame.plan, step.number).holding({t: x for t, x in pairs if x is not None})
+                found |= {(each, site.place) for each in by_op[site.op] if each.applies(site)}
+    return found
 
 
 def defect_finding(case: Case, defect: Defect, sites: list[Site]) -> Finding:
     on, target, claims = defect.on, case.target, claims_due_to(case, defect)
-    is_certain = claims or defect.is_copied or not on(Target())
-    severity: Severity = ("error" if is_certain else "warning") if on(target) else "warning" if claims else "note"
     repair = repair_of(sites, first_of(*filter(None, [defect.workaround]), *REWRITES))
     if repair and defect.definition:
         repair = replace(repair, baseline=with_kernels(sites, defect.definition))
-    who = (
-        target.release
-        if on(target) and target.release
-        else on.who.replace("Runtimes", "runtimes").replace("The", "the")
-    )
+    who = target.release if on(target) and target.release else on.who_in_a_sentence
     named = f" This is the known defect {defect.code}." if defect.finding else ""
     might = f"If the app ships one of those, add --runtime {on.newest.series}." if on.newest else on.remedy
     return Finding(
-        defect.finding or defect.code,
-        severity,
+        rule_of(defect),
+        _severity(case, defect, is_logged=bool(claims)),
         f"{sites[0]} {_VERBS[defect.effect]} on {who}",
         " ".join(filter(None, [defect.description, defect.detail(sites[0])])) + named + other_nodes_text(sites),
         on.remedy if on(target) else might,
         defect=defect.code,
-        effect="wrong" if defect.effect == "wrong" else "fails",
+        own_effect="wrong" if defect.effect == "wrong" else "fails",
         evidence=defect.evidence_on(None),
         repair=repair,
         claims=claims,
         **located(sites),
     )
+
+
+def _severity(case: Case, defect: Defect, is_logged: bool) -> Severity:
+    if not defect.on(case.target):
+        return "warning" if is_logged else "note"
+    # Today's defects may depend on the processor.
+    is_certain = is_logged or defect.is_copied or not defect.on(Target())
+    return "error" if is_certain else "warning"
 
 
 def _with_replay(case: Case, defect: Defect, sites: list[Site], finding: Finding) -> Finding:
@@ -111,7 +118,7 @@ def _with_replay(case: Case, defect: Defect, sites: list[Site], finding: Finding
             cause=defect.description + other_nodes_text(ordered),
             proof=numbers_proof(error, finding.claims, "Replaying that bug"),
             evidence="replayed",
-            effect="fails",
+            own_effect="fails",
             blamed_node=error.index,
             chain=shape_chain(
                 {"in the file": sound, f"on {defect.on.newest} and older" if defect.on.newest else "replayed": broken},

@@ -6,7 +6,8 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
-from reflite.assessment.case import Case, Code, check, shape_chain
+from reflite.assessment.case import Case, check, shape_chain
+from reflite.issues import rules
 from reflite.issues.finding import EVIDENCE, Finding, Severity, listed, located, other_nodes_text, sentence
 from reflite.logs.claims import Claim, logged_batch
 from reflite.model.walk import upstream
@@ -21,11 +22,7 @@ if TYPE_CHECKING:
     from reflite.gpu_emulator.verdict import GpuWarning, Verdict
 
 
-@check(
-    dynamic_tensor=Code(
-        "A tensor gets its size only at run time, so the GPU delegate takes nothing.", progress="legalizer"
-    )
-)
+@check
 def dynamic_tensor(case: Case) -> Iterator[Finding]:
     if case.target.delegate is None or (dynamic := case.verdict.dynamic) is None or dynamic.node is None:
         return
@@ -39,7 +36,7 @@ def dynamic_tensor(case: Case) -> Iterator[Finding]:
     foldable_away = dynamic.operand in Constants(case.plan).tensors
     culprit = Site(case.plan, shape_readers[-1]) if shape_readers and foldable_away else site
     yield Finding(
-        "dynamic-tensor",
+        rules.DYNAMIC_TENSOR,
         "error",
         f"{culprit} makes tensor {dynamic.tensor} dynamic, so the GPU delegate takes nothing",
         f"At {site}, {dynamic.reason}. "
@@ -59,27 +56,7 @@ def dynamic_tensor(case: Case) -> Iterator[Finding]:
     )
 
 
-@check(
-    dilated_conv=Code(
-        "A dilated convolution was left as SPACE_TO_BATCH_ND, a convolution and BATCH_TO_SPACE_ND.",
-        6,
-        progress="legalizer",
-        effect="harmless",
-    ),
-    unfolded_constant=Code(
-        "Nodes compute only on constants or shapes, which the GPU delegate refuses or fails on.",
-        7,
-        progress="legalizer",
-        effect="harmless",
-    ),
-    gpu_rank=Code(
-        "A tensor has rank 5 or more, and the GPU delegate holds four axes.", 8, progress="legalizer", effect="harmless"
-    ),
-    gpu_unsupported=Code(
-        "The GPU delegate refuses a node, which then runs on the CPU.", progress="legalizer", effect="harmless"
-    ),
-    gpu_init=Code("The GPU delegate accepts the nodes and then cannot build them.", progress="legalizer"),
-)
+@check
 def refused_nodes(case: Case) -> Iterator[Finding]:
     """Each troubled node goes to the first origin that accounts for it."""
     if case.target.delegate is None or case.verdict.dynamic:
@@ -119,7 +96,7 @@ def _wants_constant(verdict: "Verdict", feeder: Site, reader: Site) -> bool:
 
 def _dilated(case: Case, sites: list[Site]) -> Finding:
     return Finding(
-        "dilated-conv",
+        rules.DILATED_CONV,
         "warning",
         f"{sites[0]} starts a dilated convolution that the converter did not fold",
         f"Together, {listed(sites[:3])} are one dilated convolution, which the GPU would take. "
@@ -132,7 +109,7 @@ def _dilated(case: Case, sites: list[Site]) -> Finding:
 
 def _unfolded(case: Case, sites: list[Site]) -> Finding:
     return Finding(
-        "unfolded-constant",
+        rules.UNFOLDED_CONSTANT,
         "warning",
         f"{sites[0]} gives a constant that was never folded",
         "Its result is the same on every run. The delegate wants an op's data computed, and its parameters stored.",
@@ -147,7 +124,7 @@ def _high_rank(case: Case, sites: list[Site]) -> Finding:
     index = next(t for t in tensors if t >= 0 and len(case.plan.specs[t].dims or ()) > 4)
     name, spec = case.plan.graph.tensors[index].name, case.plan.specs[index]
     return Finding(
-        "gpu-rank",
+        rules.GPU_RANK,
         "warning",
         f"{sites[0]} brings in a tensor of rank {spec.rank}",
         f"Tensor {index} ({name!r}) is {spec.dims}, and the GPU delegate holds at most four dimensions. That costs it "
@@ -162,7 +139,7 @@ def _high_rank(case: Case, sites: list[Site]) -> Finding:
 def _unsupported(case: Case, sites: list[Site]) -> Finding:
     node = case.verdict.nodes[sites[0].index]
     return Finding(
-        "gpu-unsupported",
+        rules.GPU_UNSUPPORTED,
         "warning",
         f"{sites[0]} cannot run on the GPU",
         f'{sentence(node.reason)} The delegate says: "{node.message}"{other_nodes_text(sites)}',
@@ -179,14 +156,17 @@ def _with_cost(case: Case, finding: Finding, nodes: set[int]) -> Finding:
     claims += case.log.of("gpu_list", "gpu_count")
     if error and error.node in nodes:
         proof = f"The delegate then fails as a whole: {error.reason}."
-        return replace(finding, severity="error", proof=proof, claims=(*claims, *_same_words(case, error.message)))
+        claims += _same_words(case, error.message)
+        return replace(finding, severity="error", own_effect="fails", proof=proof, claims=tuple(claims))
     taken = f"{len(verdict.delegated)} of {len(verdict.nodes)} nodes"
     proof = f"The GPU gets {taken}, {verdict.gpu_share:.0%} of the arithmetic."
     if verdict.stranding and verdict.stranding.node in nodes and verdict.stranding.share_gained >= 0.01:
         proof += f" This node keeps the most work off the GPU: {verdict.stranding.share_gained:.0%} of the arithmetic."
     if case.log.of("gpu_list"):
         proof += " The log's list of refused ops is a warning, not a failure."
-    return replace(finding, severity="error" if finding.claims else "warning", proof=proof, claims=tuple(claims))
+    if finding.claims:  # the log shows an older delegate failing on it
+        return replace(finding, severity="error", own_effect="fails", proof=proof, claims=tuple(claims))
+    return replace(finding, proof=proof, claims=tuple(claims))
 
 
 def _same_words(case: Case, message: str) -> list[Claim]:
@@ -225,7 +205,7 @@ def _cannot_build(case: Case) -> Finding:
     fallback = case.log.of("no_opencl") if error.stage == "backend" else []
     outcome = "The process crashes without a word." if error.crashes else f'The delegate says: "{error.message}"'
     return Finding(
-        "gpu-init",
+        rules.GPU_INIT,
         "error",
         f"the GPU delegate accepts {sites[0] if sites else 'the model'} and then cannot build it",
         f"{sentence(reason)} {outcome}",
@@ -234,15 +214,12 @@ def _cannot_build(case: Case) -> Finding:
         else "Change that op in the source model, or run this model on the CPU.",
         repair=form_repair(sites, case.target),
         claims=(*_same_words(case, error.message), *fallback),
+        defect=error.rule or None,
         **(located(sites) if sites else {}),
     )
 
 
-@check(
-    gpu_miscompute=Code(
-        "The GPU delegate takes a node and may compute something else.", progress="legalizer", effect="wrong"
-    )
-)
+@check
 def gpu_warnings(case: Case) -> Iterator[Finding]:
     if case.target.delegate is None:
         return
@@ -251,9 +228,30 @@ def gpu_warnings(case: Case) -> Iterator[Finding]:
         if warning.effect != "unknown":
             alike.setdefault(warning.code, []).append(warning)
     for warnings in alike.values():
-        is_wrong = any(each.effect == "wrong" and each in case.verdict.faults for each in warnings)
-        yield _warning(case, warnings, "warning" if is_wrong else "note")
+        is_fault = any(each in case.verdict.faults for each in warnings)
+        yield _warning(case, warnings, "warning" if is_fault else "note")
     yield from filter(None, (_in_callee(case, verdict) for verdict in case.verdict.called))
+
+
+@check
+def triggered_by_values(case: Case) -> Iterator[Finding]:
+    if case.target.delegate is None:
+        return
+    triggered = case.verdict_on_values.warnings[len(case.verdict.warnings) :]
+    for code, warning in {each.code: each for each in triggered}.items():
+        sites = [Site(case.plan, each.node) for each in triggered if each.code == code and each.node is not None]
+        workaround = next(each.workaround for each in case.target.defects if each.code == code)
+        yield Finding(
+            rules.GPU_VALUES,
+            "warning",
+            f"{sites[0]} goes wrong on the GPU with these inputs",
+            f"{sentence(warning.text)} {EVIDENCE[warning.evidence]}{other_nodes_text(sites)}",
+            "Dump the outputs on the device, and compare: `reflite diff --against dump.npz`.",
+            defect=code,
+            evidence=warning.evidence,
+            repair=repair_of(sites, workaround) if workaround else None,
+            **located(sites),
+        )
 
 
 def _in_callee(case: Case, verdict: "Verdict") -> Finding | None:
@@ -268,11 +266,12 @@ def _in_callee(case: Case, verdict: "Verdict") -> Finding | None:
         else f"node {node} ({verdict.nodes[node].op}) of subgraph {verdict.subgraph}"
     )
     return Finding(
-        "gpu-init" if fails else "gpu-miscompute",
+        rules.GPU_INIT if fails else rules.GPU_MISCOMPUTE,
         "error" if fails else "warning",
         f"{place} {'keeps the GPU delegate from starting' if fails else 'may go wrong on the GPU'}",
         sentence(text),
         "Change that op in the source model, or run this model on the CPU.",
+        defect=(error.rule or None) if error else verdict.faults[0].code,
         subgraph=verdict.subgraph,
         node=node,
         op=None if node is None else verdict.nodes[node].op,
@@ -282,18 +281,15 @@ def _in_callee(case: Case, verdict: "Verdict") -> Finding | None:
 
 def _warning(case: Case, warnings: Sequence["GpuWarning"], severity: Severity) -> Finding:
     first, fails = warnings[0], warnings[0].effect != "wrong"
-    only = f", with {first.backend}" if severity == "note" and first.backend else ""
+    only = f", with {first.backend}" if first.backend and (fails or severity == "note") else ""
     sites = [Site(case.plan, warning.node) for warning in warnings if warning.node is not None]
     claims = [claim for warning in warnings for claim in _same_words(case, warning.message)]
     return Finding(
-        "gpu-init" if fails else "gpu-miscompute",
+        rules.GPU_INIT if fails else rules.GPU_MISCOMPUTE,
         "error" if claims else severity,
-        f"{sites[0] if sites else 'the model'} "
-        + ("fails on one of the GPU's backends" if fails else f"may go wrong on the GPU{only}"),
+        f"{sites[0] if sites else 'the model'} {'fails' if fails else 'may go wrong'} on the GPU{only}",
         f"{sentence(first.text)} {EVIDENCE[first.evidence]}{other_nodes_text(sites)}",
-        "Make OpenCL loadable, and name the device's backend with --backend."
-        if fails
-        else "Dump the outputs on the device, and compare: `reflite diff --against dump.npz`.",
+        _remedy(first),
         defect=first.code,
         evidence=first.evidence,
         repair=form_repair(
@@ -302,3 +298,11 @@ def _warning(case: Case, warnings: Sequence["GpuWarning"], severity: Severity) -
         claims=tuple(claims),
         **(located(sites) if sites else {}),
     )
+
+
+def _remedy(warning: "GpuWarning") -> str:
+    if warning.effect == "wrong":
+        return "Dump the outputs on the device, and compare: `reflite diff --against dump.npz`."
+    if warning.backend == "opengl":
+        return "Make OpenCL loadable, and name the device's backend with --backend."
+    return "Change that op in the source model, or run this model on the CPU."

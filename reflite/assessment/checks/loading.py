@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reflite.assessment.case import Case, Code, check
+from reflite.assessment.case import Case, check
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text, sentence
 from reflite.model.format.external import self_contained, weight_files
 from reflite.rewrites.change import Repair, repair_of, with_kernels
@@ -11,11 +12,7 @@ from reflite.rewrites.dequantize import in_float, in_real_numbers
 from reflite.rewrites.scales import layout_fault, relabelled, with_scales_relabelled
 
 
-@check(
-    scale_layout=Code(
-        "A tensor's scales do not fit its shape or its zero points, so the runtime does not load the file.", 1
-    )
-)
+@check
 def scale_layout(case: Case) -> Iterator[Finding]:
     if case.target.trusts_the_file:
         return
@@ -27,7 +24,7 @@ def scale_layout(case: Case) -> Iterator[Finding]:
     users = [s for s in case.sites() if s.plan.number == places[0][0] and places[0][1] in s.node.inputs]
     repair = Repair("name the axis that the scales run along", with_scales_relabelled)
     yield Finding(
-        "scale-layout",
+        rules.SCALE_LAYOUT,
         "error",
         f"tensor {places[0][1]} has scales that the runtime refuses to load",
         f"Tensor {first.name!r} {layout_fault(first)}."
@@ -40,17 +37,13 @@ def scale_layout(case: Case) -> Iterator[Finding]:
     )
 
 
-@check(
-    fails_at_invoke=Code(
-        "A kernel prepares a node, and then refuses it at every invoke, whatever the values.", 5, blocks_runs=True
-    )
-)
+@check
 def fails_at_invoke(case: Case) -> Iterator[Finding]:
     reasons = {site: reason for site in case.sites() if (reason := site.invoke_error)}
     if sites := list(reasons):
         repair = repair_of(sites, in_float)
         yield Finding(
-            "fails-at-invoke",
+            rules.FAILS_AT_INVOKE,
             "error",
             f"{sites[0]} allocates, and then fails at every invoke",
             sentence(reasons[sites[0]]) + other_nodes_text(sites),
@@ -61,12 +54,12 @@ def fails_at_invoke(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(newer_schema=Code("The file has parts that are newer than reflite, or than any release that it knows.", 0))
+@check
 def newer_schema(case: Case) -> Iterator[Finding]:
     model = case.model
     if model.schema_version != 3:
         yield Finding(
-            "newer-schema",
+            rules.NEWER_SCHEMA,
             "error" if model.schema_version > 3 and not case.target.trusts_the_file else "note",
             f"the file has schema version {model.schema_version}"
             + (", which is newer than reflite" if model.schema_version > 3 else ""),
@@ -75,7 +68,7 @@ def newer_schema(case: Case) -> Iterator[Finding]:
         )
     if model.unknown_fields:
         yield Finding(
-            "newer-schema",
+            rules.NEWER_SCHEMA,
             "note",
             "the file is newer than reflite",
             f"reflite does not know {listed(model.unknown_fields)}, and ignored that. A runtime of the same age would "
@@ -84,7 +77,7 @@ def newer_schema(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(external_weights=Code("The weights are in another file, which only LiteRT's CompiledModel reads.", 2))
+@check
 def external_weights(case: Case) -> Iterator[Finding]:
     tensors = [tensor for graph in case.model.subgraphs for tensor in graph.tensors if tensor.external_buffer]
     if not tensors:
@@ -93,7 +86,7 @@ def external_weights(case: Case) -> Iterator[Finding]:
     is_found, is_read = all(tensor.buffer for tensor in tensors), case.target.delegate == "litert-gpu"
     is_sure = claims or case.target.release or case.target.delegate or case.target.trusts_the_file
     yield Finding(
-        "external-weights",
+        rules.EXTERNAL_WEIGHTS,
         "error" if not is_found else "note" if is_read else "error" if is_sure else "warning",
         f"the weights are kept in {files}" + ("" if is_found else ", which reflite did not find or cannot read"),
         f"The data of {len(tensors):,} of its tensors is outside the model. LiteRT's CompiledModel and LiteRT-LM read "

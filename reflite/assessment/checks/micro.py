@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from reflite.assessment.case import Case, check
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text
 from reflite.kernels.shape import shape_text
 from reflite.model.numbering import MEMORY_PLAN, needs_its_plan, planned_tensors, without_numbered_metadata
@@ -14,7 +15,7 @@ from reflite.targets.micro.resolver import resolver_lines
 from reflite.targets.micro.table import has_op
 
 
-@check(micro="TFLite Micro refuses what the desktop runtime takes.")
+@check
 def micro(case: Case) -> Iterator[Finding]:
     if not case.target.micro:
         return
@@ -22,7 +23,7 @@ def micro(case: Case) -> Iterator[Finding]:
     missing = tuple(c for c in case.log.of("micro", "op_version") if c.op in ops and has_op(c.op or ""))
     opened = [repr(tensor.name) for tensor in case.feed.tensors if None in tensor.open_shape]
     yield Finding(
-        "micro",
+        rules.MICRO,
         "error" if missing else "note",
         f"{missing[0].op} is not in the app's op resolver" if missing else "the app needs an op resolver and an arena",
         f"The model uses {', '.join(ops)}. Its tensors take {tensor_arena(case.model):,} bytes of the arena. Scratch "
@@ -35,7 +36,7 @@ def micro(case: Case) -> Iterator[Finding]:
     )
 
 
-@check(stored_shape="TFLite Micro takes each shape from the file, and a stored one is not the true one.")
+@check
 def stored_shapes(case: Case) -> Iterator[Finding]:
     if not case.target.trusts_the_file:
         return
@@ -50,7 +51,7 @@ def stored_shapes(case: Case) -> Iterator[Finding]:
         stored = plan.graph.tensors[tensor]
         why = " The converter stores an open dimension as 1." if None in stored.open_shape else ""
         yield Finding(
-            "stored-shape",
+            rules.STORED_SHAPE,
             "error",
             f"{site} has a stored shape that TFLite Micro cannot work with",
             f"The file stores {shape_text(stored.shape)} for its output, which is really "
@@ -63,12 +64,12 @@ def stored_shapes(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(memory_plan="The file's memory plan for TFLite Micro was made for other tensors.")
+@check
 def memory_plan(case: Case) -> Iterator[Finding]:
     planned, count = planned_tensors(case.model), sum(len(graph.tensors) for graph in case.model.subgraphs)
     if case.target.micro and planned not in (None, count):
         yield Finding(
-            "memory-plan",
+            rules.MEMORY_PLAN,
             "error",
             "the file's memory plan does not fit its tensors",
             f"Its {MEMORY_PLAN} metadata places {planned:,} tensors, and the model has {count:,}. Micro refuses that.",

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from reflite.assessment.case import Case, Code, check
-from reflite.issues.finding import Finding, located
+from reflite.assessment.case import Case, check
+from reflite.issues import rules
+from reflite.issues.finding import Finding, located, other_nodes_text
+from reflite.issues.rules import Rule
 from reflite.logs.buffers import file_loaded
 from reflite.rewrites.foreign import equivalent_of, foreign_repair
 from reflite.runtime.site import Site
@@ -19,12 +21,12 @@ _COMPILED = {
 _MEDIAPIPE_OPS = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
 
 
-@check(bad_file="The app loaded something other than a whole .tflite file.")
+@check
 def bad_file(case: Case) -> Iterator[Finding]:
     if claims := case.log.of("identifier", "bad_file"):
         size = f" ({len(case.model.content):,} bytes)" if case.model.content else ""
         yield Finding(
-            "bad-file",
+            rules.BAD_FILE,
             "error",
             "this file is a valid model, so the app loaded other bytes",
             file_loaded(claims[0]),
@@ -34,10 +36,7 @@ def bad_file(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(
-    flex=Code("The model holds TensorFlow ops, which need the Flex delegate.", 3),
-    custom_op=Code("The model holds a custom op that the standard runtime does not have.", 4),
-)
+@check
 def foreign_ops(case: Case) -> Iterator[Finding]:
     custom = [site for site in case.sites() if site.node.is_custom and site.op not in _CUSTOM_OPS_IN_EVERY_RUNTIME]
     if flex := [site for site in custom if site.op.startswith("Flex")]:
@@ -46,12 +45,37 @@ def foreign_ops(case: Case) -> Iterator[Finding]:
             ", or convert again with fixed shapes so that loops fuse" if loops else ""
         )
         yield _foreign(
-            case, "flex", flex, "is a TensorFlow (Flex) op", "The converter let it through under SELECT_TF_OPS.", remedy
+            case,
+            rules.FLEX,
+            flex,
+            "is a TensorFlow (Flex) op",
+            "The converter let it through under SELECT_TF_OPS.",
+            remedy,
         )
-    if others := [site for site in custom if not site.op.startswith("Flex")]:
+    others = [site for site in custom if not site.op.startswith("Flex")]
+    if others and _runs_mediapipe_ops(case) and all(site.op in _MEDIAPIPE_OPS for site in others):
+        yield _of_mediapipe(others)
+    elif others:
         yield _foreign(
-            case, "custom-op", others, "is a custom op that the standard runtime lacks", *_origin(others[0].op)
+            case, rules.CUSTOM_OP, others, "is a custom op that the standard runtime lacks", *_origin(others[0].op)
         )
+
+
+def _runs_mediapipe_ops(case: Case) -> bool:
+    return not (case.target.micro or case.target.is_old or case.log.of("custom_op", "node"))
+
+
+def _of_mediapipe(sites: list[Site]) -> Finding:
+    return Finding(
+        rules.CUSTOM_OP,
+        "note",
+        f"{sites[0]} is one of MediaPipe's ops",
+        f"The model was judged with those ops. MediaPipe has them, and so has XNNPACK.{other_nodes_text(sites)}",
+        "Keep XNNPACK on, or run it through MediaPipe.",
+        repair=foreign_repair(sites),
+        is_latent=True,
+        **located(sites),
+    )
 
 
 def _origin(op: str) -> tuple[str, str]:
@@ -67,15 +91,15 @@ def _origin(op: str) -> tuple[str, str]:
     return "reflite does not know where it comes from.", "Register a kernel for it in the app"
 
 
-def _foreign(case: Case, code: str, sites: list[Site], title: str, origin: str, remedy: str) -> Finding:
+def _foreign(case: Case, rule: Rule, sites: list[Site], title: str, origin: str, remedy: str) -> Finding:
     names = {site.op: site for site in reversed(sites)}
     claims = [c for c in case.log.of("custom_op") if c.op is None or c.op in names]
-    claims += [*(case.log.of("flex") if code == "flex" else ()), *case.claims_at(sites)]
+    claims += [*(case.log.of("flex") if rule is rules.FLEX else ()), *case.claims_at(sites)]
     blamed = case.claims_at(sites)
     sites = sorted(sites, key=lambda site: not (blamed and site.index == blamed[0].number("node")))
     ways = [f"{op}: {equivalent_of(site) or 'no builtin equivalent is known'}" for op, site in sorted(names.items())]
     return Finding(
-        code,
+        rule,
         "error" if claims else "warning",
         f"{sites[0]} {title}",
         f"{origin} The file has {len(sites)} such node{'s' * (len(sites) > 1)}. {'. '.join(ways[:20])}.",
@@ -86,7 +110,7 @@ def _foreign(case: Case, code: str, sites: list[Site], title: str, origin: str, 
     )
 
 
-@check(metadata="A Task library refuses a valid model for its metadata or its outputs.")
+@check
 def metadata(case: Case) -> Iterator[Finding]:
     count = len(case.model.main.outputs)
     has_metadata = any(name == "TFLITE_METADATA" for name, _ in case.model.metadata)
@@ -105,5 +129,5 @@ def metadata(case: Case) -> Iterator[Finding]:
         else:
             continue
         yield Finding(
-            "metadata", "error", "the model is valid, but not for this Task library", cause, remedy, claims=(claim,)
+            rules.METADATA, "error", "the model is valid, but not for this Task library", cause, remedy, claims=(claim,)
         )

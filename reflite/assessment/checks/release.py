@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from reflite.assessment.case import Case, Code, check
+from reflite.assessment.case import Case, check
 from reflite.assessment.log.hypotheses import LAST_WITHOUT_APPENDED_DATA, claims_due_to
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text
 from reflite.kernels import dtypes as t
 from reflite.kernels.dtypes import type_name
@@ -22,7 +23,7 @@ _RUNTIME_TYPES = {1: t.FLOAT32, 2: t.INT32, 3: t.UINT8, 4: t.INT64, 6: t.BOOL, 7
 """By their numbers in a log, which are not the file's."""
 
 
-@check(op_version=Code("The runtime is older than an op, an op version or a tensor type in the file.", 0, "legalizer"))
+@check
 def op_versions(case: Case) -> Iterator[Finding]:
     if case.target.micro:  # it ignores versions, and the ops that it lacks are among its defects
         return
@@ -44,7 +45,7 @@ def op_versions(case: Case) -> Iterator[Finding]:
     lacks += [f"It does not know the type {type_name(dtype)}." for dtype in unknown_types]
     able = set.intersection(*(set(releases_accepting(*code)) for code in too_new)) if too_new else {CURRENT}
     yield Finding(
-        "op-version",
+        rules.OP_VERSION,
         "error",
         f"{sites[0] if sites else 'the file'} needs a newer runtime than {release}",
         " ".join(lacks[:12]) + (f" {_feature(sites[0])}{other_nodes_text(sites)}" if sites else ""),
@@ -70,7 +71,7 @@ def _feature(site: Site) -> str:
     )
 
 
-@check(appended_weights=Code("Weights are stored after the flatbuffer, where Micro and old runtimes do not look.", 2))
+@check
 def appended_weights(case: Case) -> Iterator[Finding]:
     release = case.target.release
     if not case.target.micro and (release is None or release > LAST_WITHOUT_APPENDED_DATA):
@@ -79,7 +80,7 @@ def appended_weights(case: Case) -> Iterator[Finding]:
     if outside := [buffer for buffer in buffers if buffer.after_flatbuffer]:
         fits = sum(len(buffer.data) for buffer in buffers) < 2**31 - 2**24
         yield Finding(
-            "appended-weights",
+            rules.APPENDED_WEIGHTS,
             "error",
             f"the weights are stored after the flatbuffer, where {release or 'TFLite Micro'} does not look",
             f"{len(outside)} tensors give an offset in place of their data. "
@@ -89,13 +90,13 @@ def appended_weights(case: Case) -> Iterator[Finding]:
                 else "Micro ignores it, and silently computes with whatever its arena holds."
             ),
             "Ship 2.14 or later." if release else "Convert again with the weights inside the flatbuffer.",
-            effect="fails" if release else "wrong",
+            own_effect="fails" if release else "wrong",
             repair=Repair("move the weights into the flatbuffer", with_weights_inside) if fits else None,
             claims=tuple(case.log.of("lacks_data")),
         )
 
 
-@check()
+@check
 def refused_types(case: Case) -> Iterator[Finding]:
     """The log refuses the very types that a node has, and today's kernel takes them."""
     for claim in case.log.of("node"):
@@ -110,7 +111,7 @@ def refused_types(case: Case) -> Iterator[Finding]:
         said |= {dtype for dtype in TENSOR_TYPES if re.search(rf"\b{type_name(dtype).upper()}\b", claim.check)}
         if said and said <= types and not any(claims_due_to(case, each) for each in case.target.defects):
             yield Finding(
-                "op-version",
+                rules.OP_VERSION,
                 "error",
                 f"the app's runtime does not take the types of {site}",
                 f'It says "{claim.check}". {_feature(site)} {CURRENT} takes that, so the app has an older kernel.',

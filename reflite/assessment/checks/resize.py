@@ -6,6 +6,7 @@ from typing import Any
 
 from reflite.assessment.case import Case, check, numbers_proof, refusals, shape_chain
 from reflite.errors import LimitError, OpError
+from reflite.issues import rules
 from reflite.issues.finding import Finding, located, other_nodes_text, sentence
 from reflite.kernels.shape import shape_text
 from reflite.model.graph import ABSENT
@@ -20,11 +21,7 @@ from reflite.runtime.site import Site, sites_of
 _FARTHEST, _NODES_TRIED = 64, 20_000
 
 
-@check(
-    frozen_shape="An input was resized, but a constant inside the model holds the old size.",
-    implicit_resize="The input was given another rank, as Java and Dart do when handed a flat or nested array.",
-    bad_resize="An input was resized to a size that the model's weights or structure do not allow.",
-)
+@check
 def resizing(case: Case) -> Iterator[Finding]:
     if refusals([case.stored_plan]):
         return
@@ -116,12 +113,13 @@ def _frozen(
     end = error.index if error and first.site.index in above else first.site.index
     need = f"gets {first.source}, and should make {first.intended}" if first.intended else "still holds the old size"
     finding = Finding(
-        "frozen-shape",
+        rules.FROZEN_SHAPE,
         "error" if error else "warning",
         f"{first.site} has a frozen size" + (f", and node {end} gets the blame" if end != first.site.index else ""),
         f"Its {first.what} was fixed at conversion. After resizing {_resize_in_words(case, shapes)} it {need}."
         + other_nodes_text(sites),
         "Convert again at the size that the app uses, or with that dimension open.",
+        own_effect="fails" if error else "wrong",
         proof="No node objects, so the new size is swallowed without an error.",
         chain=shape_chain({"as stored": case.stored_plan, "after the resize": resized}, first.site.index, end),
         **located(sites),
@@ -131,7 +129,7 @@ def _frozen(
 
 def _other_rank(case: Case, error: NodeError) -> Finding:
     return Finding(
-        "implicit-resize",
+        rules.IMPLICIT_RESIZE,
         "error",
         f"the input was given another rank; node {error.index} ({error.node.op}) is not at fault",
         "The model prepares at its stored shapes. The Java and Dart bindings silently resize an input to the shape of "
@@ -151,7 +149,7 @@ def _cannot_follow(case: Case, error: NodeError) -> Finding:
     culprit = origins[0] if len(resized) == len(origins) == 1 and not fixed and _has_window(origins[0]) else site
     nearest = _nearest_sizes(case)
     return Finding(
-        "bad-resize",
+        rules.BAD_RESIZE,
         "error",
         f"{site} cannot follow the resize of the input"
         if culprit is site

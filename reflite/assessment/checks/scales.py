@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reflite.assessment.case import Case, Code, check
+from reflite.assessment.case import Case, check
+from reflite.issues import rules
 from reflite.issues.finding import Finding, located, other_nodes_text
 from reflite.kernels.contract import Op, Prepared
 from reflite.kernels.dtypes import FLOAT32, Array
@@ -74,11 +75,7 @@ def _masking(softmax: Site) -> _Masking | None:
     return _Masking(add, spans.index(max(spans)), softmax) if is_erasing else None
 
 
-@check(
-    quantized_mask=Code(
-        "An attention mask lost its value in calibration, or its size erases the scores.", effect="wrong"
-    )
-)
+@check
 def quantized_masks(case: Case) -> Iterator[Finding]:
     found = [masking for site in case.valid_sites("SOFTMAX") if (masking := _masking(site))]
     constants = {plan.number: Constants(plan) for plan in case.plans if found}
@@ -109,7 +106,7 @@ def quantized_masks(case: Case) -> Iterator[Finding]:
             f"{_span(first.add.input(1 - first.position)):.3g}. So {first.softmax} can hardly tell them apart."
         )
     yield Finding(
-        "quantized-mask",
+        rules.QUANTIZED_MASK,
         "note" if is_zero else "warning",
         title,
         cause + other_nodes_text(adds),
@@ -217,7 +214,7 @@ def _masked_softmax(masking: _Masking) -> Op:
     return Op("SOFTMAX", prepare)
 
 
-@check()
+@check
 def clipped_probabilities(case: Case) -> Iterator[Finding]:
     """Calibration may see only small probabilities, but never a negative one."""
     for site in case.valid_sites("QUANTIZE"):
@@ -229,7 +226,7 @@ def clipped_probabilities(case: Case) -> Iterator[Finding]:
         low, high = representable_range(site.output)
         if high < 0.9 and low < -high / 2 and site.output.quant and site.output.quant.zero_point:
             yield Finding(
-                "clipping",
+                rules.CLIPPING,
                 "warning",
                 f"{site} clips every probability above {high:.3g}",
                 f"The values of {maker} lie between 0 and 1. This output has {site.output.quant}, which covers "

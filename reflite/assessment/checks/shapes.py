@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reflite.assessment.case import Case, Code, check, numbers_proof, refusals, shape_chain
+from reflite.assessment.case import Case, check, numbers_proof, refusals, shape_chain
 from reflite.assessment.layout import Suspect, misplaced_axis
+from reflite.issues import rules
 from reflite.issues.finding import Finding, located, other_nodes_text, sentence
 from reflite.kernels.dtypes import type_name
 from reflite.logs.claims import Claim
@@ -19,15 +20,7 @@ _CHANNELS_LAST = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "
 _CHANNEL_AXIS = {"CONV_2D": 0, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0, "DEPTHWISE_CONV_2D": 3}
 
 
-@check(
-    misplaced_axis="A node transposes, splits or joins along the wrong axis, and a later node fails for it.",
-    quant_constraint="A node's scales or zero points break a rule of its kernel.",
-    converter_bug=Code("A shape stored in the file does not follow from the nodes before it.", effect="harmless"),
-    refused_node="A kernel refuses a node as it stands in the file.",
-    not_analyzed=Code(
-        "reflite could not analyze a node, so it vouches for nothing that follows from it.", effect="unknown"
-    ),
-)
+@check
 def as_stored(case: Case) -> Iterator[Finding]:
     plans = [case.stored_plan, *case.plans[1:]]
     errors = {(error.subgraph, error.index): error for error in refusals(plans)}
@@ -46,7 +39,12 @@ def as_stored(case: Case) -> Iterator[Finding]:
         site = Site(plans[error.subgraph], error.index)
         remedy = "Export the file again. If the official runtime runs it, report this to reflite."
         yield Finding(
-            "not-analyzed", "warning", f"{site} could not be analyzed", f"{error.reason}.", remedy, **located([site])
+            rules.NOT_ANALYZED,
+            "warning",
+            f"{site} could not be analyzed",
+            f"{error.reason}.",
+            remedy,
+            **located([site]),
         )
 
 
@@ -61,8 +59,8 @@ def _misstated(plan: Plan) -> Iterator[Site]:
 def _stored_shape(sites: list[Site]) -> Finding:
     first = sites[0]
     return Finding(
-        "converter-bug",
-        "warning",
+        rules.CONVERTER_BUG,
+        "note",
         f"{first} does not make the shape that the converter expected",
         f"The file stores {first.graph.tensors[first.node.outputs[0]].open_shape} for its output, but its inputs and "
         f"options give {first.output.dims}, and the runtime goes by those.",
@@ -77,6 +75,7 @@ def _refused(case: Case, site: Site, error: NodeError, misstated: list[Site]) ->
         return replace(
             _stored_shape(misstated),
             severity="error",
+            own_effect="fails",
             title=f"{misstated[0]} is the cause, not {site}",
             proof=numbers_proof(error, claims, "Following that shape"),
             blamed_node=site.index,
@@ -88,7 +87,7 @@ def _refused(case: Case, site: Site, error: NodeError, misstated: list[Site]) ->
     pairs = zip(site.node.inputs, error.specs, strict=False)
     origins = "; ".join(f"{spec!r}, {site.graph.origin(tensor)}" for tensor, spec in pairs if spec)
     return Finding(
-        "refused-node",
+        rules.REFUSED_NODE,
         "error",
         f"{site} cannot be prepared",
         f"{sentence(error.reason)} Its inputs: {origins or 'none'}.",
@@ -104,7 +103,7 @@ def _refused(case: Case, site: Site, error: NodeError, misstated: list[Site]) ->
 
 def _misplaced(suspect: Suspect, failing: Site, error: NodeError, claims: tuple[Claim, ...]) -> Finding:
     culprit = suspect.site
-    if culprit.op == "TRANSPOSE":
+    if culprit.op == "TRANSPOSE" and culprit.input(1).has_value and culprit.input(1).is_static:
         order = culprit.input(1).ints()
         moves = (
             " That moves the channels off the last axis, where TFLite's layers expect them."
@@ -116,7 +115,7 @@ def _misplaced(suspect: Suspect, failing: Site, error: NodeError, claims: tuple[
         cause = "It works along the wrong axis. Converters do that when they change the layout between NCHW and NHWC."
     reach = "gets further, with the shapes that the file stores" if suspect.plan.errors else "can be prepared"
     return Finding(
-        "misplaced-axis",
+        rules.MISPLACED_AXIS,
         "error",
         f"{culprit} is the cause" + (f", not {failing}" if culprit.index != failing.index else ""),
         f"{cause} At {failing}, {error.reason}.",
@@ -137,7 +136,7 @@ def _broken_quantization(case: Case, sites: list[Site], error: NodeError) -> Fin
     repair = repair_of(sites, first_of(required_parameters, in_float))
     claims = case.claims_at(sites)
     return Finding(
-        "quant-constraint",
+        rules.QUANT_CONSTRAINT,
         "error",
         f"{first} breaks a quantization rule of its kernel",
         f"{_wrong_axis(first) or sentence(error.reason)} Its inputs are {real}. Its output has "

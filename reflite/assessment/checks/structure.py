@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from reflite.assessment.case import Case, Code, check, refusals
+from reflite.assessment.case import Case, check, refusals
+from reflite.issues import rules
 from reflite.issues.finding import Finding, located, other_nodes_text, sentence
 from reflite.kernels.contract import OPS, Op, Prepared
 from reflite.kernels.spec import Spec
@@ -15,14 +16,7 @@ from reflite.rewrites.change import Repair, with_kernels
 from reflite.runtime.site import Site
 
 
-@check(
-    dead_node=Code(
-        "A node reaches no output. The runtime prepares and runs it all the same.",
-        5,
-        blocks_runs=True,
-        effect="harmless",
-    )
-)
+@check
 def dead_nodes(case: Case) -> Iterator[Finding]:
     dead = [Site(case.plan, index) for index in _dead(case.model)]
     if not dead:
@@ -40,12 +34,13 @@ def dead_nodes(case: Case) -> Iterator[Finding]:
     baseline = with_kernels(dead, _idle, "doing nothing")
     repair = Repair("drop the nodes that reach no output", _without_dead_nodes, baseline=baseline)
     yield Finding(
-        "dead-node",
+        rules.DEAD_NODE,
         "error" if failing else "note",
         f"{first} is dead: no output depends on it",
         f"The runtime prepares and runs it all the same.{why}{other_nodes_text(sites)}",
         "If an output was meant to depend on it, the export lost that. Otherwise it can go.",
         repair=repair,
+        own_effect="fails" if failing else None,
         claims=(*case.claims_at(sites), *case.log.of("xnnpack")) if failing else (),
         covers=tuple((error.subgraph, error.index) for error, _ in failing),
         **located(sites),
@@ -96,7 +91,7 @@ def _without_dead_nodes(model: Model) -> Model:
     return model
 
 
-@check(unassigned_variable=Code("A variable is read, and no node of the file ever assigns it.", 5))
+@check
 def unassigned_variables(case: Case) -> Iterator[Finding]:
     def name_at(site: Site) -> object:
         handle = site.producer()
@@ -109,7 +104,7 @@ def unassigned_variables(case: Case) -> Iterator[Finding]:
         return
     if sites := [site for site in case.sites("READ_VARIABLE") if name_at(site) not in (None, *assigned)]:
         yield Finding(
-            "unassigned-variable",
+            rules.UNASSIGNED_VARIABLE,
             "error",
             f"{sites[0]} reads a variable that nothing assigns",
             "No node of any subgraph stores a value in it. If these variables were the model's weights, the file does "

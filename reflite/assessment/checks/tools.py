@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from reflite.assessment.case import Case, check
 from reflite.gpu_emulator.gate import first_dynamic_tensor
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text
 from reflite.kernels.dtypes import FLOAT32, type_name
 from reflite.logs.claims import Claim
@@ -31,11 +32,11 @@ def _tool(case: Case) -> str:
     return case.log.tool or "the tool that wrote the log"
 
 
-@check(bundler="React Native's bundler took the model for source code, or did not find it.")
+@check
 def bundler(case: Case) -> Iterator[Finding]:
     if claims := case.log.of("bundler"):
         yield Finding(
-            "bundler",
+            rules.BUNDLER,
             "error",
             "React Native's bundler (Metro) does not take the model for an asset",
             "This file is a readable model. Metro treats a file whose extension is not in assetExts as JavaScript.",
@@ -44,7 +45,7 @@ def bundler(case: Case) -> Iterator[Finding]:
         )
 
 
-@check(left_on_cpu="An NPU compiler or another delegate leaves nodes on the CPU.")
+@check
 def left_on_cpu(case: Case) -> Iterator[Finding]:
     by_op: dict[str, list[Claim]] = {}
     for claim in case.log.of("left_on_cpu"):
@@ -57,7 +58,7 @@ def left_on_cpu(case: Case) -> Iterator[Finding]:
             f" The log does not say which {count} of the file's {everywhere} it means." if count < len(sites) else ""
         )
         yield Finding(
-            "left-on-cpu",
+            rules.LEFT_ON_CPU,
             "warning",
             f"{_tool(case)} leaves {sites[0]} on the CPU",
             (f'Its reason is "{why}". ' if why else "")
@@ -96,7 +97,7 @@ def _cure(sites: list[Site]) -> str:
     return "Replace the op in the source model, or cut the model there with `reflite reduce --nodes`."
 
 
-@check(mixed_ranks="Arm NN refuses to broadcast operands of different ranks.")
+@check
 def mixed_ranks(case: Case) -> Iterator[Finding]:
     for claim in case.log.of("mixed_ranks"):
         ops = _ARM_NN_LAYERS.get(claim.fields["layer"], _ELEMENTWISE)
@@ -105,7 +106,7 @@ def mixed_ranks(case: Case) -> Iterator[Finding]:
         ]
         if sites:
             yield Finding(
-                "mixed-ranks",
+                rules.MIXED_RANKS,
                 "error",
                 f"Arm NN refuses {sites[0]}, whose operands differ in rank",
                 f"They are {listed([repr(spec) for spec in sites[0].inputs])}. TFLite broadcasts them, but this Arm NN "
@@ -132,13 +133,13 @@ def _with_equal_ranks(site: Site) -> Change | None:
     return Change("give the smaller operand leading axes of size 1", {site.index: raised}, pins=pins)
 
 
-@check(float_outputs="A MediaPipe calculator needs float32 outputs, and the model's are quantized.")
+@check
 def float_outputs(case: Case) -> Iterator[Finding]:
     graph, claims = case.model.main, case.log.of("float_outputs")
     makers = (graph.producers[t] for t in graph.outputs if t in graph.producers and is_quantized(case.plan.specs[t]))
     if claims and (sites := [Site(case.plan, index) for index in sorted(set(makers))]):
         yield Finding(
-            "float-outputs",
+            rules.FLOAT_OUTPUTS,
             "error",
             f"MediaPipe needs float32 outputs, and {sites[0]} gives {type_name(sites[0].output.dtype)}",
             f"The calculator that reads the model's outputs does not dequantize them.{other_nodes_text(sites)}",
@@ -158,7 +159,7 @@ def _with_float_output(site: Site) -> Change | None:
     )
 
 
-@check(not_quantized="An NPU compiler needs a model that is quantized to integers throughout.")
+@check
 def not_quantized(case: Case) -> Iterator[Finding]:
     if not (claims := case.log.of("not_quantized")):
         return
@@ -170,7 +171,7 @@ def not_quantized(case: Case) -> Iterator[Finding]:
             else ""
         )
         yield Finding(
-            "not-quantized",
+            rules.NOT_QUANTIZED,
             "error",
             f"{_tool(case)} needs integers, and {floats[0]} computes on floats",
             f"So do {len(floats):,} of the file's nodes in all.{hybrid}",
@@ -180,7 +181,7 @@ def not_quantized(case: Case) -> Iterator[Finding]:
         )
 
 
-@check()
+@check
 def static_tensors_only(case: Case) -> Iterator[Finding]:
     """Every delegate but XNNPACK prints the GPU's line about dynamic tensors."""
     claims = case.log.of("dynamic")
@@ -193,7 +194,7 @@ def static_tensors_only(case: Case) -> Iterator[Finding]:
     causes += [f"Input {listed(opened)} has open dimensions."] if opened else []
     if causes:
         yield Finding(
-            "dynamic-tensor",
+            rules.DYNAMIC_TENSOR,
             "error",
             f"{_tool(case)} takes only tensors of a fixed size",
             " ".join(causes),

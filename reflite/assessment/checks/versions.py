@@ -2,21 +2,15 @@
 
 from collections.abc import Iterator
 
-from reflite.assessment.case import Case, Code, check
+from reflite.assessment.case import Case, check
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text
 from reflite.rewrites.change import repair_of
 from reflite.rewrites.versions import needed_version, with_its_own_code
 from reflite.runtime.site import Site
 
 
-@check(
-    shared_op_version=Code(
-        "The GPU delegate refuses nodes for an op version that they share with another node, and do not need.",
-        5,
-        progress="legalizer",
-        effect="harmless",
-    )
-)
+@check
 def shared_op_version(case: Case) -> Iterator[Finding]:
     alike: dict[str, list[Site]] = {}
     for node in case.verdict.refused if case.target.delegate else ():
@@ -29,7 +23,7 @@ def shared_op_version(case: Case) -> Iterator[Finding]:
         origin = next((site for site in peers if needed_version(site) in (None, version)), None)
         because = f", which {origin} needs for {listed([repr(spec) for spec in origin.inputs])}" if origin else ""
         yield Finding(
-            "shared-op-version",
+            rules.SHARED_OP_VERSION,
             "warning",
             f"{sites[0]} is refused by the GPU for a version that it does not need",
             f"Converters give all {op} nodes one op code, here at version {version}{because}. This one uses only "

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from reflite.assessment.case import Case, Code, experiment
+from reflite.assessment.case import Case, experiment
 from reflite.compare.lockstep import Streamed, lockstep
+from reflite.issues import rules
 from reflite.issues.finding import Finding, located
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.measure.gap import peak, real_error
 from reflite.model.walk import upstream
-from reflite.policy.nodes import ONE_NODE
+from reflite.policy.sizes import is_more_than_reordering
 from reflite.rewrites.replicate import replicating_repair
 from reflite.rewrites.unfreeze import batch_of
 from reflite.runtime.failure import NodeError
@@ -23,18 +24,18 @@ _PROBES = {"first": (0, 1), "last": (-1, -1)}
 """The item that is kept, and the way that the others move. Both are needed for a minimum, or a running sum."""
 
 
-@experiment(mixed_batch=Code("The model runs at a larger batch, but its items affect each other.", effect="wrong"))
+@experiment
 def mixed_batch(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     count = batch_of(case.model, case.feed.shapes) or 0
     grown = [t.shape != tuple(shape) for t, shape in zip(case.feed.tensors, case.feed.shapes, strict=True)]
     if count < 2 or any(t.shape[0] != 1 for t, grew in zip(case.feed.tensors, grown, strict=True) if grew):
         return
-    if not case.observed.calls or any(finding.code == "frozen-shape" for finding in found):
+    if not case.observed.usable or any(finding.rule is rules.FROZEN_SHAPE for finding in found):
         return
     if case.observed.spare_runs < 2 * len(_PROBES):
         case.tally.not_examined.append(_QUESTION)
         return
-    inputs = case.observed.calls[0][0].arrays
+    inputs = next(case.observed.samples()).call.arrays
     generated = replace(case.feed, given={}, stream=None, links={}).arrays(case.seed + 1)
     for which, (item, sign) in _PROBES.items():
         triples = zip(inputs, generated, grown, strict=True)
@@ -44,7 +45,7 @@ def mixed_batch(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
         except NodeError:  # the other items were not valid ones
             case.tally.not_examined.append(_QUESTION)
             return
-        if changed := [tensor for tensor, error in errors.items() if error > ONE_NODE]:
+        if changed := [tensor for tensor, error in errors.items() if is_more_than_reordering(error)]:
             is_open = all(t.open_shape[0] is None for t, grew in zip(case.feed.tensors, grown, strict=True) if grew)
             yield _finding(case, which, mixing, changed[0], errors[changed[0]], is_open)
             return
@@ -60,7 +61,7 @@ def _finding(case: Case, which: str, mixing: Sequence[int], tensor: int, error: 
     above = upstream(graph, graph.producers[tensor])
     site = next((Site(case.plan, index) for index in mixing if index in above), None)
     return Finding(
-        "mixed-batch",
+        rules.MIXED_BATCH,
         "note" if is_open else "warning",
         f"{site} mixes the items of the batch" if site else "the items of the batch affect each other",
         (

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from reflite.assessment.case import Case, Code, experiment
+from reflite.assessment.case import Case, experiment
 from reflite.assessment.reference import is_finite
 from reflite.compare.lockstep import Streamed, is_identical, lockstep
 from reflite.inputs.feed import Call
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located
 from reflite.kernels.numerics.quantization import real_values
 from reflite.model.walk import upstream
@@ -15,17 +16,22 @@ from reflite.runtime.site import Site
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED", "BATCH_MATMUL", "MUL")
 
 
-@experiment(constant_output=Code("Every output is the same for different inputs.", effect="wrong"))
+@experiment
 def constant_outputs(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     """One constant output among others is common: a count, or the anchors."""
-    calls = case.observed.calls
-    others = [call for call, _ in calls[1:] if not all(map(is_identical, call.arrays, calls[0][0].arrays))]
-    if not others or not calls[0][1] or not all(map(is_finite, calls[0][1])) or case.feed.keeps_state:
+    samples = case.observed.all_calls()
+    first, others = next(samples, None), []
+    if not first or not first.outputs or not all(map(is_finite, first.outputs)) or case.feed.keeps_state:
         return
-    if not all(all(map(is_identical, outputs, calls[0][1])) for _, outputs in calls):
+    for call, outputs in samples:
+        if not all(map(is_identical, outputs, first.outputs)):
+            return
+        if not all(map(is_identical, call.arrays, first.call.arrays)):
+            others.append(call)
+    if not others:
         return
     case.tally.not_examined.append("values that differ, since every output was the same on all inputs")
-    site = _where_it_is_lost(case, calls[0][0], others[0]) if case.observed.spare_runs >= 2 else None
+    site = _where_it_is_lost(case, first.call, others[0]) if case.observed.spare_runs >= 2 else None
     if site and site.op == "SHAPE":
         return
     zeros = (
@@ -36,10 +42,10 @@ def constant_outputs(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     is_sure = zeros or not case.feed.is_random
     where = " That node reads different values, and gives the same result." if site else ""
     yield Finding(
-        "constant-output",
+        rules.CONSTANT_OUTPUT,
         "warning" if is_sure else "note",
         f"{site} loses the input, so the outputs ignore it" if site else "the outputs ignore the input",
-        f"They are the same for {listed([call.name for call, _ in calls])}, whose inputs differ.{where}"
+        f"They are the same for {listed([call.name for call in (first.call, *others)])}, whose inputs differ.{where}"
         + (" Its weights are all zero." if zeros else ""),
         "Check that the weights were loaded before the export."
         if zeros

@@ -5,58 +5,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from reflite.assessment.case import Case, Code, experiment
+from reflite.assessment.case import Case, experiment
 from reflite.assessment.quantized.meaning import has_quantized_tensors, real_twin
 from reflite.assessment.quantized.mixed import kept_in_float
 from reflite.assessment.quantized.rounding import Result, Roundings, distance, is_rounding, results
-from reflite.issues.finding import Chain, Finding, located
+from reflite.issues import rules
+from reflite.issues.finding import Chain, Finding, located, not_run
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import integer_range
-from reflite.policy.nodes import COARSE, DAMAGE, FEWEST_LEVELS
+from reflite.policy.sizes import are_too_few_levels, is_damage, is_more_than_float16, quantization_bound
 from reflite.rewrites.change import repair_of, with_kernels
 from reflite.rewrites.dequantize import MOVEMENT, in_float, in_real_numbers, is_quantized, representable_range
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site, sites_of
 
-_RUNS_OF_A_CALL = 5
 _MOST_SUSPECTS = 4
 _ROWS = 8
 _FEWEST_VALUES = 32
 _PLACEHOLDERS = np.array([1, 1 / 127, 1 / 128, 1 / 255, 1 / 256], np.float32)
 
 
-@experiment(
-    kernel_nonsense=Code(
-        "A quantized kernel is far from what its op means, as when an accumulator overflows.", effect="wrong"
-    ),
-    calibration_range=Code(
-        "An input keeps few levels, or lies mostly outside the range that it was calibrated on.", effect="wrong"
-    ),
-    clipping=Code("A tensor's scale cuts off its values, and the outputs move.", effect="wrong"),
-    coarse_scale=Code("A tensor's scale leaves its values few levels, and the outputs move.", effect="wrong"),
-    quantization_loss=Code(
-        "The outputs are far from the model in real numbers. It ranks the nodes by effect.", 10, effect="wrong"
-    ),
-)
+@experiment
 def quantization(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
-    if not has_quantized_tensors(case.model) or not case.observed.calls:
+    if not has_quantized_tensors(case.model) or not case.observed.usable:
         return
     if any(is_quantized(spec) for site in case.valid_sites("CAST") for spec in (site.input(0), site.output)):
         case.tally.not_examined.append("quantization, since a CAST works on a quantized tensor's stored integers")
         return
-    has_inputs = not case.feed.is_random
-    most = min(case.observed.spare_runs // _RUNS_OF_A_CALL, len(case.observed.calls) if has_inputs else 1)
-    calls = [call.arrays for call, _ in case.observed.calls[:most]]
-    if not calls:
-        case.tally.not_examined.append("quantization, for a model of this size (raise --limit experiment-work)")
-        return
-    if has_inputs and len(calls) < case.feed.call_count():
-        case.tally.not_examined.append(f"quantization on all but the first {len(calls)} samples")
+    calls = [sample.call.arrays for sample in case.observed.samples()]
     try:
         yield from _findings(case, found, calls)
     except NodeError as error:
-        case.tally.not_examined.append(f"quantization, since node {error.index} ({error.node.op}) has no float form")
+        gap = f"quantization, since node {error.index} ({error.node.op}) has no float form"
+        case.tally.not_examined.append(gap)
+        if case.policy.tolerance is not None:
+            yield not_run(gap, "Compare it with the float model: `reflite diff --against float.tflite`.")
 
 
 def _findings(case: Case, found: Sequence[Finding], calls: list[list[Array]]) -> Iterator[Finding]:
@@ -65,24 +49,24 @@ def _findings(case: Case, found: Sequence[Finding], calls: list[list[Array]]) ->
     wrong: dict[int, Result] = {}
     cramped: dict[int, Result] = {}
     for result in (r for inputs in calls for r in results(model, twin, inputs) if r.site.index not in known):
-        if result.miss > DAMAGE and len(wrong) < _MOST_SUSPECTS:
+        if is_damage(result.miss) and len(wrong) < _MOST_SUSPECTS:
             wrong.setdefault(result.site.index, result)
-        elif _loss(result) > DAMAGE and (has_inputs or _is_placeholder(result)):
+        elif is_damage(_loss(result)) and (has_inputs or _is_placeholder(result)):
             cramped[result.tensor] = max(cramped.get(result.tensor, result), result, key=_loss)
             cramped = {r.tensor: r for r in sorted(cramped.values(), key=_loss)[-2 * _MOST_SUSPECTS :]}
     yield from (_nonsense(case, result, calls) for result in wrong.values())
     if has_inputs and (misfits := list(_misfits(case, calls))):
         yield from misfits
         cramped = {}
-    if not (cramped or has_inputs or case.tolerance is not None):
+    if not (cramped or has_inputs or case.policy.tolerance is not None):
         case.tally.not_examined.append("the loss from quantization, which needs real inputs")
         return
     roundings = Roundings(model, real_twin(model, case.float_model) if case.float_model else twin, calls)
     effects = [(roundings.of_tensor(result), result) for result in cramped.values()]
     for effect, result in sorted(effects, key=lambda pair: -pair[0])[:1]:
-        if effect > DAMAGE:
+        if is_damage(effect):
             yield _cramped(result, effect, has_inputs)
-    if has_inputs or case.tolerance is not None:
+    if has_inputs or case.policy.tolerance is not None:
         yield from _total_loss(case, roundings)
 
 
@@ -100,7 +84,7 @@ def _levels(result: Result) -> float:
 def _loss(result: Result) -> float:
     if not is_quantized(result.spec) or result.spec.dtype.itemsize > 2:
         return 0.0
-    return max(_clipped(result), 1 / _levels(result) if _levels(result) < FEWEST_LEVELS else 0)
+    return max(_clipped(result), 1 / _levels(result) if are_too_few_levels(_levels(result)) else 0)
 
 
 def _is_placeholder(result: Result) -> bool:
@@ -115,9 +99,10 @@ def _nonsense(case: Case, result: Result, calls: Sequence[Sequence[Array]]) -> F
     effect = distance(Program(case.model), meant(case.model), calls)
     worst = np.abs(np.nan_to_num(result.got - np.clip(result.meant, *result.limits), nan=np.inf)).argmax()
     repair = repair_of([site], in_float)
+    matters = is_damage(effect) if case.feed.is_random else is_more_than_float16(effect)
     return Finding(
-        "kernel-nonsense",
-        "warning" if effect > (DAMAGE if case.feed.is_random else COARSE) else "note",
+        rules.KERNEL_NONSENSE,
+        "warning" if matters else "note",
         f"{site} does not compute what its op means",
         f"On the same operands, the op in real numbers gives {result.meant.flat[worst]:.4g} where the quantized kernel "
         f"gives {result.got.flat[worst]:.4g}. That is {result.miss:.0%} of its range, which no rounding explains. An "
@@ -145,7 +130,7 @@ def _misfits(case: Case, calls: Sequence[Sequence[Array]]) -> Iterator[Finding]:
         (low, high), (first, last) = representable_range(spec), integer_range(spec.dtype)
         levels = round(float(np.clip(real.max(), low, high) - np.clip(real.min(), low, high)) / spec.quant.scale) + 1
         outside = float(np.mean((real < low - spec.quant.scale) | (real > high + spec.quant.scale)))
-        if outside > 0.25 or (levels < FEWEST_LEVELS and real.max() > real.min()):
+        if outside > 0.25 or (are_too_few_levels(levels) and real.max() > real.min()):
             name = case.model.main.tensors[tensor].name
             harm = (
                 f"{outside:.0%} of them are clipped"
@@ -153,7 +138,7 @@ def _misfits(case: Case, calls: Sequence[Sequence[Array]]) -> Iterator[Finding]:
                 else f"they keep {levels} of {last - first + 1} levels"
             )
             yield Finding(
-                "calibration-range",
+                rules.CALIBRATION_RANGE,
                 "warning",
                 f"the input {name!r} is not in the range that it was calibrated on",
                 f"Its scale covers {low:.4g} to {high:.4g}. Your values go from {real.min():.4g} to {real.max():.4g}, "
@@ -171,7 +156,7 @@ def _cramped(result: Result, effect: float, has_inputs: bool) -> Finding:
         " Such a round scale looks like a placeholder, and not like calibration." if _is_placeholder(result) else ""
     )
     return Finding(
-        "clipping" if clips else "coarse-scale",
+        rules.CLIPPING if clips else rules.COARSE_SCALE,
         "warning",
         f"{site} clips its values" if clips else f"{site} leaves its values {max(round(_levels(result)), 1)} levels",
         f"Its output has {result.spec.quant}, which covers {low:.4g} to {high:.4g}. On "
@@ -184,11 +169,11 @@ def _cramped(result: Result, effect: float, has_inputs: bool) -> Finding:
 
 
 def _total_loss(case: Case, roundings: Roundings) -> Iterator[Finding]:
-    error, tolerance = roundings.error_of(Program(case.model)), case.tolerance
+    error, tolerance = roundings.error_of(Program(case.model)), case.policy.tolerance
     weights = "" if case.float_model else ", with the weights as they were rounded"
     case.tally.targets.append(f"the model in real numbers ({error:.2g} of the peak away)")
     sites = [site for site in sites_of(case.plan) if is_rounding(site) and not all(s.constant for s in site.inputs)]
-    if error <= (DAMAGE if tolerance is None else tolerance) or not sites:
+    if error <= quantization_bound(tolerance) or not sites:
         return
     runs = case.observed.spare_runs // len(roundings.calls) // (1 if tolerance is not None else 4)
     tried = sorted(sites, key=lambda site: site.op in MOVEMENT)[: max(runs // 2, 1)]
@@ -201,7 +186,7 @@ def _total_loss(case: Case, roundings: Roundings) -> Iterator[Finding]:
     repair, proof = (None, "") if tolerance is None else kept_in_float(roundings, ranked, tolerance, runs // 2)
     rows = tuple((s.index, s.op, (f"{effects[s.index]:.2g}",)) for s in ranked[:_ROWS] if s.index in effects)
     yield Finding(
-        "quantization-loss",
+        rules.QUANTIZATION_LOSS,
         "note" if tolerance is None else "warning",
         f"quantization moves the outputs by {error:.2g} of their peak, most of all at {ranked[0]}",
         f"That is against the same model in real numbers{weights}, on the worst of "

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from reflite.assessment.case import Case, Code, experiment
+from reflite.assessment.case import Case, experiment
 from reflite.assessment.reference import Incident, is_finite
+from reflite.issues import rules
 from reflite.issues.finding import Chain, Finding, Severity, located, sentence
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.kernels.numerics.quantization import real_values
@@ -24,7 +25,7 @@ _KEEPING_SIGNS = (*_PASSING, "ADD", "MUL", "DIV", "MEAN", "SUM", "MINIMUM", "AVE
 _GENERATED = " The inputs were generated, and real ones may not do this."
 
 
-@experiment(bad_value="A node fails on the values that it is given, such as an index out of range.")
+@experiment
 def failure_at_invoke(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     incident = case.observed.failure
     if incident is None or (error := incident.error) is None:
@@ -57,7 +58,7 @@ def failure_at_invoke(case: Case, found: Sequence[Finding]) -> Iterator[Finding]
     if not is_certain:
         case.tally.not_examined.append(f"the values after {blamed}, which fails on generated inputs")
     yield Finding(
-        "bad-value",
+        rules.BAD_VALUE,
         "error" if is_certain else "note",
         title if is_traced else f"{blamed} fails when it runs",
         sentence(error.reason) + (_sample(case, incident) if is_certain else _GENERATED),
@@ -175,10 +176,7 @@ def _has_nan(value: Array | None) -> bool:
     return value is not None and value.dtype in FLOATS and bool(np.isnan(value).any())
 
 
-@experiment(
-    not_a_number=Code("A node makes NaN, or reads it from a constant, and it reaches an output.", effect="wrong"),
-    infinite_output=Code("A node overflows or divides by zero, and the infinity reaches an output.", effect="wrong"),
-)
+@experiment
 def not_finite(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     incident = case.observed.not_finite
     if incident is None:
@@ -206,7 +204,7 @@ def not_finite(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     # An infinite constant that reaches an output is usually meant, as in a mask or a padded score.
     severity: Severity = "note" if generated or (stored and not is_nan) else "error" if stored else "warning"
     yield Finding(
-        "not-a-number" if is_nan else "infinite-output",
+        rules.NOT_A_NUMBER if is_nan else rules.INFINITE_OUTPUT,
         severity,
         f"{path[0]} gives a negative value, of which {site} makes NaN"
         if len(path) > 1

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reflite.assessment.case import Case
+from reflite.issues import rules
 from reflite.issues.finding import Finding, listed
 from reflite.logs.buffers import CALLER_CLAIMS, tensors_meant
 from reflite.logs.claims import Claim, Log
@@ -65,7 +67,7 @@ def foreign_log(case: Case) -> Finding | None:
     same_size = count in (*totals, *(claim.number("node") for claim in case.log.of("delegate_node")))
     mixed = "a mixed build, whose headers and libraries come from different releases, so that it misreads the tensors"
     return Finding(
-        "foreign-log",
+        rules.FOREIGN_LOG,
         "error",
         "the log does not match this file",
         f"In this file, {listed(list(dict.fromkeys(reasons)))}. "
@@ -87,7 +89,7 @@ def _misread_as_add(model: Model, claim: Claim) -> Finding | None:
     if claim.mismatch != (len(nodes[index].inputs), 2):
         return None
     return Finding(
-        "op-version",
+        rules.OP_VERSION,
         "error",
         f"the app's runtime takes node {index} ({nodes[index].op}) for an ADD",
         f"That node has the {len(nodes[index].inputs)} inputs that the log counts. ADD is op code 0. A runtime before "
@@ -99,7 +101,24 @@ def _misread_as_add(model: Model, claim: Claim) -> Finding | None:
     )
 
 
-def unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
+def left_in_the_log(case: Case, findings: Sequence[Finding], has_log: bool) -> list[Finding]:
+    """A finding for the lines that no other accounts for."""
+    covered = [claim for finding in findings for claim in finding.claims]
+    left = [claim for claim in case.log.claims if claim not in covered and claim.kind not in INCIDENTAL]
+    if not left and not covered:
+        left = list(case.log.of("delegate_node"))
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if left:
+        # Errors that are printed after the real one are often only its fallout.
+        finding, is_fallout = _unexplained(case, left), any(error.claims for error in errors)
+    elif has_log and not case.log.claims:
+        finding, is_fallout = _unread(case.log), bool(errors)
+    else:
+        return []
+    return [replace(finding, severity="note", own_effect="none") if is_fallout else finding]
+
+
+def _unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
     """What was ruled out for claims that no check accounts for, and what to try next."""
     claim = claims[0]
     untrue = contradiction(case.model, claim)
@@ -135,7 +154,7 @@ def unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
         )
     words = f' The kernel\'s own words are "{claim.check}".' if claim.check else ""
     return Finding(
-        "unexplained",
+        rules.UNEXPLAINED,
         "warning",
         "the file and the log cannot decide this",
         f'The log says "{claim.quote}".{words} {tried}',
@@ -144,15 +163,17 @@ def unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
     )
 
 
-def unread(log: Log) -> Finding:
+def _unread(log: Log) -> Finding:
     """A log without a line that reflite knows. That is no clean bill."""
     lines = [line.strip()[:300] for line in log.text.splitlines() if line.strip() and not _ROUTINE.search(line)]
     line = next(filter(_FAILURE.search, lines), next(iter(lines), None))
     if line is None:
         title = "the log holds no error that reflite can see"
-        return Finding("unexplained", "note", title, "Only the model was examined.", "Give the whole log.")
+        return Finding(
+            rules.UNEXPLAINED, "note", title, "Only the model was examined.", "Give the whole log.", own_effect="none"
+        )
     return Finding(
-        "unexplained",
+        rules.UNEXPLAINED,
         "warning",
         f"reflite cannot read this log{f' of {log.tool}' if log.tool else ''}",
         f'It says "{line}". reflite does not know that message, so it examined only the model.',

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from reflite.issues import rules
 from reflite.issues.finding import Finding, Severity
 from reflite.logs.buffers import file_loaded
 from reflite.logs.claims import Claim, Log, logged_batch
@@ -12,22 +13,22 @@ from reflite.targets.versions import accepted_versions
 
 _WITH_MODEL = "Run `reflite explain MODEL --log FILE` to test this against the file."
 _MISMATCH = (
-    "input-mismatch",
+    rules.INPUT_MISMATCH,
     "the app's buffer does not fit the model",
     "Its size, type or layout was written for another model, or inputs are in another order.",
 )
 _TOO_OLD = (
-    "op-version",
+    rules.OP_VERSION,
     "the runtime is older than the converter",
     "Only the file can name every op and type that is too new.",
 )
 _GPU_FAILS = (
-    "gpu-init",
+    rules.GPU_INIT,
     "the GPU delegate cannot build the graph",
     "The node number is the delegate's own. If OpenCL did not load, that is the first cause.",
 )
 _CPU_BACKEND = (
-    "cpu-backend",
+    rules.CPU_BACKEND,
     "a CPU delegate refuses the graph",
     "Turning it off restores the kernel's own message. A resized input is a common cause.",
 )
@@ -45,70 +46,70 @@ _APP_SETUP = {
 """By kind of claim, the faults that the log states in full: each with its remedy."""
 # By kind of claim, the most telling first: the code, the title, and the usual cause.
 _READINGS = {
-    "bundler": ("bundler", "React Native's bundler (Metro) does not take the model for an asset", BUNDLER_ADVICE),
-    "float_outputs": ("float-outputs", "MediaPipe needs float32 outputs, and the model's are of another type", ""),
-    "mixed_ranks": ("mixed-ranks", "Arm NN refuses a node whose operands differ in rank", ""),
-    "not_quantized": ("not-quantized", "{tool} needs a model that is quantized to integers throughout", ""),
-    "schema": ("newer-schema", "the file has another schema version than the runtime", ""),
+    "bundler": (rules.BUNDLER, "React Native's bundler (Metro) does not take the model for an asset", BUNDLER_ADVICE),
+    "float_outputs": (rules.FLOAT_OUTPUTS, "MediaPipe needs float32 outputs, and the model's are of another type", ""),
+    "mixed_ranks": (rules.MIXED_RANKS, "Arm NN refuses a node whose operands differ in rank", ""),
+    "not_quantized": (rules.NOT_QUANTIZED, "{tool} needs a model that is quantized to integers throughout", ""),
+    "schema": (rules.NEWER_SCHEMA, "the file has another schema version than the runtime", ""),
     "micro": (
-        "micro",
+        rules.MICRO,
         "TFLite Micro refuses the model",
         "It runs no hybrid ops, and only those added to its resolver. A newer runtime rarely helps.",
     ),
-    "identifier": ("bad-file", "the app did not load a .tflite file", ""),
-    "bad_file": ("bad-file", "the app did not load a .tflite file", ""),
+    "identifier": (rules.BAD_FILE, "the app did not load a .tflite file", ""),
+    "bad_file": (rules.BAD_FILE, "the app did not load a .tflite file", ""),
     "op_version": _TOO_OLD,
     "op_code": _TOO_OLD,
     "data_type": _TOO_OLD,
     "lacks_data": (
-        "appended-weights",
+        rules.APPENDED_WEIGHTS,
         "a constant has no data",
         "Runtimes up to 2.13 do not read weights that are stored after the flatbuffer.",
     ),
     "scale_layout": (
-        "scale-layout",
+        rules.SCALE_LAYOUT,
         "a tensor's scales do not fit its shape",
         "Early converters gave biases the wrong axis, which only TFLite Micro overlooks.",
     ),
     "flex": (
-        "flex",
+        rules.FLEX,
         "the model needs TensorFlow ops",
         "Link the select-tf-ops library, or replace them with builtins.",
     ),
     "custom_op": (
-        "custom-op",
+        rules.CUSTOM_OP,
         "the runtime has no kernel for a custom op",
         "It may be MediaPipe's, a program that was compiled for an NPU, or a TensorFlow op.",
     ),
     **dict.fromkeys(("bytes", "type", "dimension", "layout", "precondition"), _MISMATCH),
     "shape": (
-        "io-order",
+        rules.IO_ORDER,
         "the app's array does not fit the tensor",
         "The outputs' order may have changed, or the labels are another model's.",
     ),
     "metadata": (
-        "metadata",
+        rules.METADATA,
         "a Task library refuses the model",
         "The model may be valid, but lack the metadata or the outputs that the library serves.",
     ),
     "dynamic": (
-        "dynamic-tensor",
+        rules.DYNAMIC_TENSOR,
         "a tensor gets its size only at run time",
         "An open batch size usually leaves shape arithmetic in the graph.",
     ),
     "gpu_init": _GPU_FAILS,
-    "node": ("refused-node", "a node failed, and it may not be the one at fault", ""),
+    "node": (rules.REFUSED_NODE, "a node failed, and it may not be the one at fault", ""),
     "xnnpack": _CPU_BACKEND,
     "arm_nn": _CPU_BACKEND,
     "no_interpreter": (
-        "op-version",
+        rules.OP_VERSION,
         "the interpreter could not be made",
         "The log hides why. Most often the runtime is older than the converter.",
     ),
-    "tool_error": ("unexplained", "{tool} fails on the model", "reflite does not know that tool's rules."),
-    "left_on_cpu": ("left-on-cpu", "{tool} leaves some nodes on the CPU", ""),
+    "tool_error": (rules.UNEXPLAINED, "{tool} fails on the model", "reflite does not know that tool's rules."),
+    "left_on_cpu": (rules.LEFT_ON_CPU, "{tool} leaves some nodes on the CPU", ""),
     "gpu_list": (
-        "gpu-unsupported",
+        rules.GPU_UNSUPPORTED,
         "some ops stay on the CPU",
         "That list is a warning, though it is logged as an error.",
     ),
@@ -137,22 +138,22 @@ _CHECKS = {
 def app_setup(log: Log) -> Iterator[Finding]:
     for kind, (title, remedy) in _APP_SETUP.items():
         if claims := tuple(log.of(kind)):
-            yield Finding("app-setup", "error", title, f'The log says "{claims[0].quote}".', remedy, claims=claims)
+            yield Finding(rules.APP_SETUP, "error", title, f'The log says "{claims[0].quote}".', remedy, claims=claims)
 
 
 def from_log_alone(log: Log) -> Iterator[Finding]:
     yield from app_setup(log)
     seen: set[str] = set()
-    for kind, (code, title, usual) in _READINGS.items():
+    for kind, (rule, title, usual) in _READINGS.items():
         claims = log.of(kind)
-        if not claims or code in seen or (kind == "node" and seen) or (kind == "op_version" and "micro" in seen):
+        if not claims or rule.code in seen or (kind == "node" and seen) or (kind == "op_version" and "micro" in seen):
             continue
-        seen.add(code)
+        seen.add(rule.code)
         cause = " ".join(filter(None, (f'The log says "{claims[0].quote}".', _particulars(claims[0]), usual)))
         blamed = claims[0].number("node") if kind == "node" else None
         severity: Severity = "warning" if kind in ("gpu_list", "left_on_cpu") else "error"
         title = title.format(tool=log.tool or "the tool that wrote the log")
-        yield Finding(code, severity, title, cause, _WITH_MODEL, blamed_node=blamed, claims=tuple(claims))
+        yield Finding(rule, severity, title, cause, _WITH_MODEL, blamed_node=blamed, claims=tuple(claims))
 
 
 def _particulars(claim: Claim) -> str:

@@ -3,7 +3,6 @@
 import ctypes.util
 import os
 import re
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflite.backends.process.child import Child, ChildDied
+from reflite.backends.process.child import Child, ChildDied, python_module
 from reflite.backends.process.official import DEFAULT_TIMEOUT, blamed_node
 from reflite.backends.protocol import Backend, Failure, Run
 from reflite.errors import UsageError
@@ -67,11 +66,13 @@ class Accelerator(Backend):
         self.fidelity = "half" if precision == "fp16" else "reordered"
         self.precision = precision
         self.timeout = timeout
+        self._environment = environment
         self._loader = vulkan_loader()
         if self._loader is None:
             raise UsageError(f"LiteRT's GPU accelerator needs a Vulkan driver, and none was found. {_INSTALL}")
-        self._child = Child([sys.executable, "-m", "reflite.backends.process.accelerator_worker"], environment)
+        self._child = Child(python_module(f"{__name__}_worker"), environment)
         self._proven = False
+        self._remembers = False
 
     @property
     def log(self) -> str:
@@ -88,6 +89,12 @@ class Accelerator(Backend):
             inner = self._run(model, inputs, tuple(dict.fromkeys([*graph.outputs, *readable])))
             result = Run({**inner.tensors, **result.tensors}, None, {**inner.shapes, **result.shapes})
         return result
+
+    def remembering(self) -> Backend:
+        twin = Accelerator(self.precision, self.timeout, self._environment, infinite_float_capping=self._caps_infinity)
+        twin.start()
+        twin._remembers = True
+        return twin
 
     def choice(self, model: Model) -> Choice:
         """The nodes that it takes, without building a shader."""
@@ -139,6 +146,6 @@ class Accelerator(Backend):
 
     def _ask(self, model: Model, inputs: Sequence[Array], **request: Any) -> tuple[dict[str, Any], list[Array]]:
         fields = {"loader": self._loader, "float32": self.precision == "fp32", "excluded": 0, **request}
-        fields["caps_infinity"] = self._caps_infinity
+        fields |= {"caps_infinity": self._caps_infinity, "remember": self._remembers}
         content = np.frombuffer(model.content or to_bytes(model), np.uint8)
         return self._child.ask(fields, [content, *inputs], self.timeout)

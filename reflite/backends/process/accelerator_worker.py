@@ -12,6 +12,8 @@ from reflite.kernels.dtypes import Array, DType
 
 _BINDING_TYPES = ("float32", "float16", "int32", "int8", "uint8", "bool")
 _EXCLUDED = "LITERT_GPU_DEBUG_EXCLUDE_NODES"
+_remembered: dict[str, Any] = {}
+"""The compiled model whose state the next call goes on with, if that has the same sizes."""
 
 
 @cache
@@ -30,7 +32,7 @@ def answer(request: dict[str, Any], arrays: list[Array]) -> tuple[dict[str, Any]
         return {"error": f"{type(error).__name__}: {error}"}, []
 
 
-def _run(request: dict[str, Any], content: bytes, inputs: list[Array]) -> list[Array]:
+def _compiled(request: dict[str, Any], content: bytes) -> Any:
     environment = _environment(request["loader"])
     from ai_edge_litert.compiled_model import CompiledModel
     from ai_edge_litert.hardware_accelerator import HardwareAccelerator
@@ -44,7 +46,15 @@ def _run(request: dict[str, Any], content: bytes, inputs: list[Array]) -> list[A
         HardwareAccelerator.GPU | HardwareAccelerator.CPU,
         gpu_options=GpuOptions(enforce_f32=request["float32"], infinite_float_capping=request["caps_infinity"]),
     )
-    compiled = CompiledModel.from_buffer(content, environment=environment, options=options)
+    return CompiledModel.from_buffer(content, environment=environment, options=options)
+
+
+def _run(request: dict[str, Any], content: bytes, inputs: list[Array]) -> list[Array]:
+    sizes = str(request.get("resized"))
+    compiled = _remembered.pop(sizes) if sizes in _remembered else _compiled(request, content)
+    _remembered.clear()
+    if request["remember"]:
+        _remembered[sizes] = compiled
     if request["excluded"]:
         return []
     for position, shape in request["resized"]:

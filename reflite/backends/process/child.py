@@ -4,10 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any
 
 from reflite.backends.process import worker
@@ -109,3 +111,14 @@ def _stop(process: "subprocess.Popen[bytes]", printed: IO[bytes], owner: int) ->
 
 def _cause(status: int) -> str:
     return signal.Signals(-status).name if -status in list(signal.Signals) else f"exit status {status}"
+
+
+def python_module(name: str) -> list[str]:
+    """As `python -m`, but without the current folder on the path, where anyone's numpy.py may lie."""
+    home = str(Path(__file__).parents[3])
+    path = f"sys.path[:] = [*filter(None, sys.path), {home!r}]"
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; {path}; import runpy; runpy.run_module({name!r}, None, '__main__', True)",
+    ]

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,11 +10,12 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
+from reflite.backends.process.child import python_module
 from reflite.errors import UsageError
 from reflite.extras import require_extra
 from reflite.targets.releases import LITERT, Release, numbers_of
 
-_UV = (sys.executable, "-m", "uv", "--quiet")
+_UV = (*python_module("uv"), "--quiet")
 _INSTALL_SECONDS = 900
 _TENSORFLOWS = ("tensorflow-cpu", "tensorflow", "tensorflow-macos")
 _CHANGES_VERSIONS = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_EXCLUDE_NEWER", "UV_RESOLUTION", "PYTHONPATH")

@@ -2,12 +2,11 @@
 
 import math
 import re
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 
-from reflite.backends.process.child import Child, ChildDied
+from reflite.backends.process.child import Child, ChildDied, python_module
 from reflite.backends.process.official import DEFAULT_TIMEOUT, START_SECONDS
 from reflite.backends.protocol import Backend, Failure, Run
 from reflite.errors import UsageError
@@ -32,7 +31,7 @@ class RealMicro(Backend):
         require_extra("tflite_micro", "Running the real TFLite Micro")
         self.timeout = timeout
         self._remembers = remembers
-        self._child = Child([sys.executable, "-m", f"{__name__}_worker"])
+        self._child = Child(python_module(f"{__name__}_worker"))
 
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
         graph = model.main

@@ -56,12 +56,21 @@ class Official(Backend):
 
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
         graph = model.main
-        wanted = dict.fromkeys([*graph.outputs, *(graph.producers.keys() - never_written(model) if keep_all else ())])
+        wanted = dict.fromkeys([*graph.outputs, *(self._written(model) if keep_all else ())])
         readable = [index for index in wanted if graph.tensors[index].dtype not in OPAQUE]  # those can segfault
         shapes = [list(value.shape) for value in inputs]
         if keep_all and self.release:  # asked to preserve tensors, 2.14 overwrites some all the same
             model = model.with_outputs(readable)
         return self._ask(model, inputs, shapes=shapes, invoke=True, keep_all=keep_all, tensors=readable)
+
+    def _written(self, model: Model) -> set[int]:
+        """XNNPACK unpacks float16, int8 and sparse weights itself, and never writes those nodes' tensors."""
+        graph, unpacked = model.main, set[int]()
+        for node in graph.nodes if self.kernels == "xnnpack" else ():
+            source = node.inputs[0] if node.op in ("DEQUANTIZE", "DENSIFY") and node.inputs else None
+            if source is not None and (graph.tensors[source].is_constant or source in unpacked):
+                unpacked.update(node.outputs)
+        return graph.producers.keys() - never_written(model) - unpacked
 
     def allocate(self, model: Model, shapes: Sequence[Sequence[int]]) -> Run:
         """The shapes after `allocate_tensors`, without a run."""

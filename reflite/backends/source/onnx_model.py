@@ -1,11 +1,10 @@
 """An ONNX model, run on onnxruntime in a child process."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from reflite.backends.process.child import Child, ChildDied
+from reflite.backends.process.child import Child, ChildDied, python_module
 from reflite.backends.source.backend import Source, is_numbered, layout_notes
 from reflite.backends.source.layouts import channels_first, channels_last
 from reflite.backends.source.trace import Trace
@@ -24,7 +23,7 @@ class OnnxModel(Source):
         if not path.is_file():
             raise UsageError(f"Cannot read {path}: there is no such file. Check the path.")
         self.name, self.path, self.timeout = path.name, path, timeout
-        self._child = Child([sys.executable, "-m", "reflite.backends.process.onnx_worker"])
+        self._child = Child(python_module("reflite.backends.process.onnx_worker"), {"ORT_DISABLE_TELEMETRY": "1"})
 
     def traces(self, model: Model, inputs: dict[str, Array]) -> Iterator[Trace]:
         wanted = self._ask({"run": False}, [])[0]["inputs"]

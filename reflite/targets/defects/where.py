@@ -21,6 +21,11 @@ class Where:
     def __call__(self, target: Any) -> bool:
         raise NotImplementedError
 
+    @property
+    def who_in_a_sentence(self) -> str:
+        """Only a name keeps its capital."""
+        return self.who if self.who.startswith("TFLite") else self.who[:1].lower() + self.who[1:]
+
     def is_possible(self, target: Any) -> bool:
         """Whether an app may have it all the same, through a choice that the user has not stated."""
         return False
@@ -97,7 +102,7 @@ class Delegates(Where):
         return (
             target.delegate in self.names
             and all(own is None or given in (None, own) for own, given in chosen)
-            and (not self.precisions or (target.precision or "fp32") in self.precisions)
+            and (not self.precisions or any(each in self.precisions for each in target.precisions))
             and not (self.uncapped and target.infinite_float_capping)
         )
 

@@ -9,7 +9,7 @@ from reflite.kernels.contract import OPS, Op, OpFunction, Prepared
 from reflite.kernels.nn.resizing import resize_bilinear
 from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.spec import Quantization, Spec
-from reflite.policy.nodes import COARSE
+from reflite.policy.sizes import is_more_than_float16
 from reflite.rewrites.change import Change, same_op_on
 from reflite.rewrites.dequantize import in_float, in_real_numbers, recurrent_in_float, representable_range
 from reflite.runtime.site import Site
@@ -129,7 +129,7 @@ def _drifts(site: Site, dtype: t.DType) -> bool:
         return False
     options = {name: site.option(name) for name in ("align_corners", "half_pixel_centers")}
     meant = resize_bilinear(Spec(t.FLOAT32, x.shape), size, **options).run(x.value.astype(t.FLOAT32), size.value)
-    return bool(np.abs(site.output.value - meant).max() > COARSE * 2 ** (8 * dtype.itemsize))
+    return is_more_than_float16(float(np.abs(site.output.value - meant).max()) / 2 ** (8 * dtype.itemsize))
 
 
 def _stretched_stripes(b: ExampleBuilder, dtype: t.DType) -> Reproducer:

@@ -1,0 +1,1 @@
+"""Naming the node at fault, once a run on the target has gone wrong."""

@@ -1,0 +1,81 @@
+"""How far an output is from the right one, as the app that reads it would notice."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from reflite.kernels.dtypes import Array
+
+SMALLEST_SCALE = 1e-6
+FEWEST_VALUES = 8
+"""Fewer values say too little of their own scale."""
+
+
+class Deviation(NamedTuple):
+    error: float
+    """As a share of the scale of the values in which it lies."""
+    where: str = ""
+    """Such as "in channel 4 of axis 2". Empty for the whole tensor."""
+
+
+def deviation(
+    got: Array, wanted: Array, *, parts: Array | None = None, logits: bool = False, least_scale: float = 0.0
+) -> Deviation:
+    """The worst of the ways to read two finite tensors. `parts` numbers the piece that each value was joined from."""
+    difference, sizes = np.abs(got - wanted), np.abs(wanted)
+    if not difference.any():
+        return Deviation(0.0)
+    peak = max(float(sizes.max()), least_scale, SMALLEST_SCALE)
+    # A score near 0 is still read on a scale of 1, so no piece gets a smaller scale than that.
+    floor = max(min(peak, 1.0), least_scale)
+    found = [Deviation(float(difference.max()) / peak), _by_length(difference, sizes, least_scale)]
+    if peak > floor:
+        found += _by_channel(difference, sizes, floor)
+        found += _by_part(difference, sizes, parts, floor)
+    if logits and wanted.shape[-1] >= FEWEST_VALUES:
+        found += _as_logits(got, wanted, floor)
+    return max(found, key=lambda each: each.error)
+
+
+def _rms(values: Array) -> float:
+    return float(np.linalg.norm(values.ravel())) / math.sqrt(values.size)
+
+
+def _by_length(difference: Array, sizes: Array, least_scale: float) -> Deviation:
+    """One huge value cannot hide the others here. An embedding that is off by e has a cosine over 1 - e^2."""
+    return Deviation(_rms(difference) / max(_rms(sizes), least_scale, SMALLEST_SCALE))
+
+
+def _by_channel(difference: Array, sizes: Array, floor: float) -> Iterator[Deviation]:
+    for axis, length in enumerate(sizes.shape):
+        count = sizes.size // length
+        if length == 1 or count < FEWEST_VALUES:
+            continue
+        others = tuple(other for other in range(sizes.ndim) if other != axis)
+        errors = difference.max(others) / np.maximum(sizes.max(others), floor)
+        # A channel that a ReLU has mostly cut off is as inexact as the others, however small its values are.
+        errors[2 * np.count_nonzero(sizes, others) <= count] = 0
+        yield Deviation(float(errors.max()), f"in channel {errors.argmax()} of axis {axis}")
+
+
+def _by_part(difference: Array, sizes: Array, parts: Array | None, floor: float) -> Iterator[Deviation]:
+    if parts is None:
+        return
+    count = int(parts.max()) + 1
+    errors, scales = np.zeros(count), np.full(count, floor)
+    np.maximum.at(errors, parts, difference)
+    np.maximum.at(scales, parts, sizes)
+    errors /= scales
+    yield Deviation(float(errors.max()), f"in part {errors.argmax()} of the {count} that it joins")
+
+
+def _as_logits(got: Array, wanted: Array, floor: float) -> Iterator[Deviation]:
+    """SOFTMAX ignores what a row has in common, so a large offset must not hide a change of the answer."""
+    got = got - got.mean(-1, keepdims=True)
+    wanted = wanted - wanted.mean(-1, keepdims=True)
+    scales = np.maximum(np.abs(wanted).max(-1), floor)
+    yield Deviation(float((np.abs(got - wanted).max(-1) / scales).max()), "among its logits, after centring")
+    chosen = np.take_along_axis(wanted, got.argmax(-1)[..., None], -1)[..., 0]
+    yield Deviation(float(((wanted.max(-1) - chosen) / scales).max()), "in its top choice")
