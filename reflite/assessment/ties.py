@@ -23,6 +23,8 @@ from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 from reflite.runtime.steps import Step
 
+_RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
+
 
 def with_ties_allowed(case: Case, runner: Backend, call: Call, run: Run, reading: Reading) -> list[OutputError] | None:
     """None if there is nothing to allow for, or if the values before a choice are wrong themselves."""
@@ -32,9 +34,7 @@ def with_ties_allowed(case: Case, runner: Backend, call: Call, run: Run, reading
         return None
     shown = _shown_by(runner, case, call, reading) if operands else {}
     try:
-        wanted, own, scales = _rerun(
-            case, call, {tensor: shown[tensor] for tensor in operands if tensor in shown}, small
-        )
+        wanted, own, scales = _rerun(case, call, shown, operands, small)
     except NodeError:
         return None
     before = case.policy.judge(plan, shown, own, reading)
@@ -64,7 +64,7 @@ def _shown_by(runner: Backend, case: Case, call: Call, reading: Reading) -> Mapp
 
 
 def _rerun(
-    case: Case, call: Call, theirs: Mapping[int, Array], small: Mapping[int, Site]
+    case: Case, call: Call, theirs: Mapping[int, Array], operands: set[int], small: Mapping[int, Site]
 ) -> tuple[dict[int, Array], dict[int, Array], dict[int, float]]:
     """The outputs; our own values of the tensors that were replaced; and the usual size of each small output."""
     program, own, scales = Program(case.model), dict[int, Array](), dict[int, float]()
@@ -73,7 +73,7 @@ def _rerun(
     def follow(tensor: int, value: Array) -> None:
         # Ids and positions that travel as floats have no ties: they must arrive exactly.
         is_whole = value.dtype == FLOAT32 and np.array_equal(value, np.rint(value))
-        if tensor in theirs and theirs[tensor].shape == value.shape and not is_whole:
+        if tensor in operands and tensor in theirs and theirs[tensor].shape == value.shape and not is_whole:
             own[tensor] = value
             frame.assign(tensor, theirs[tensor])
 
@@ -84,8 +84,28 @@ def _rerun(
             continue
         for tensor, value in zip(step.node.outputs, step.outputs, strict=True):
             follow(tensor, value)
+        if step.node.op in _RANKINGS and step.node.inputs[0] in own:
+            indices = step.node.outputs[-1]
+            if indices in theirs and _picks_equal_values(Site(frame.plan, step.number), step, theirs[indices]):
+                frame.assign(indices, theirs[indices])
         scales |= {tensor: _usual_size(site, step) for tensor, site in small.items() if site.index == step.number}
     return dict(zip(case.model.main.outputs, frame.outputs, strict=True)), own, scales
+
+
+def _picks_equal_values(site: Site, step: Step, picked: Array) -> bool:
+    """Float16 makes many values equal, and a GPU may then pick any of them."""
+    scores, ours = np.asarray(step.inputs[0]), step.outputs[-1]
+    axis = -1 if site.op == "TOPK_V2" else int(np.asarray(step.inputs[1]).item())
+    if (
+        picked.shape != ours.shape
+        or picked.dtype != ours.dtype
+        or ((picked < 0) | (picked >= scores.shape[axis])).any()
+    ):
+        return False
+    if site.op != "TOPK_V2":
+        picked, ours = np.expand_dims(picked, axis), np.expand_dims(ours, axis)
+    best, chosen = (np.take_along_axis(scores, indices, axis) for indices in (ours, picked))
+    return bool(np.allclose(chosen, best, rtol=2 * np.finfo(FLOAT16).eps, atol=0))
 
 
 def _usual_size(site: Site, step: Step) -> float:

@@ -57,4 +57,6 @@ def fix(
             **target,
         )
     console.show(fixed_json(result, str(output)) if as_json else fixed_text(result, str(output)))
+    if result.result == "unknown" and not (result.rejected or result.remaining):
+        raise typer.Exit(console.CANNOT)
     console.finish(not result.is_sound)

@@ -72,7 +72,13 @@ PLANTED = [
         0,
         "constant",
     ),
-    (faults.mixed_ranks(), {"delegate": "litert-gpu"}, "gpu-miscompute", 0, "measured on the real"),
+    (
+        chain([1, 4], lambda b, x: b.op("ADD", x, x, activation="TANH")),
+        GPU,
+        "gpu-miscompute",
+        0,
+        "measured on the real",
+    ),
     (chain([4], node("edgetpu-custom-op", shape=[4])), {}, "custom-op", 0, "Edge TPU"),
     (faults.hybrid_dense(), {"log": "Hybrid models are not supported on TFLite Micro."}, "micro", 0, "calibration"),
     (

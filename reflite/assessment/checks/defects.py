@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from reflite.assessment.case import Case, check, numbers_proof, refusals, shape_chain
 from reflite.assessment.log.hypotheses import claims_due_to, replayed_plans
+from reflite.issues.effect import Effect
 from reflite.issues.finding import Finding, Severity, located, other_nodes_text
 from reflite.issues.rules import rule_of
 from reflite.model.walk import upstream
@@ -40,8 +41,16 @@ def _is_worth_saying(case: Case, defect: Defect) -> bool:
     """Of a runtime that nobody named, only the log or the user can raise a defect."""
     if defect.on(case.target):
         return True
+    if _needs_xnnpack(case, defect):
+        return True
     is_asked_for = not case.also.isdisjoint((defect.code, defect.finding))
     return defect.on.is_possible(case.target) and (is_asked_for or bool(claims_due_to(case, defect)))
+
+
+def _needs_xnnpack(case: Case, defect: Defect) -> bool:
+    """The model is right as it is, but does not even start in an app that turns XNNPACK off."""
+    is_refused = defect.effect == "error" and defect.on(replace(case.target, kernels="builtin"))
+    return is_refused and not defect.on(case.target)
 
 
 def _sites_of(case: Case, table: tuple[Defect, ...]) -> dict[Defect, list[Site]]:
@@ -73,6 +82,7 @@ def defect_finding(case: Case, defect: Defect, sites: list[Site]) -> Finding:
         repair = replace(repair, baseline=with_kernels(sites, defect.definition))
     who = target.release if on(target) and target.release else on.who_in_a_sentence
     named = f" This is the known defect {defect.code}." if defect.finding else ""
+    effect: Effect = "wrong" if defect.effect == "wrong" else "fails"
     might = f"If the app ships one of those, add --runtime {on.newest.series}." if on.newest else on.remedy
     return Finding(
         rule_of(defect),
@@ -81,7 +91,7 @@ def defect_finding(case: Case, defect: Defect, sites: list[Site]) -> Finding:
         " ".join(filter(None, [defect.description, defect.detail(sites[0])])) + named + other_nodes_text(sites),
         on.remedy if on(target) else might,
         defect=defect.code,
-        own_effect="wrong" if defect.effect == "wrong" else "fails",
+        own_effect=effect if on(target) or claims else "none",
         evidence=defect.evidence_on(None),
         repair=repair,
         claims=claims,
@@ -91,7 +101,7 @@ def defect_finding(case: Case, defect: Defect, sites: list[Site]) -> Finding:
 
 def _severity(case: Case, defect: Defect, is_logged: bool) -> Severity:
     if not defect.on(case.target):
-        return "warning" if is_logged else "note"
+        return "warning" if is_logged or _needs_xnnpack(case, defect) else "note"
     # Today's defects may depend on the processor.
     is_certain = is_logged or defect.is_copied or not defect.on(Target())
     return "error" if is_certain else "warning"
