@@ -30,8 +30,10 @@ class Emulator:
         profile: str | None = None,
         device: str | None = None,
         caps_infinity: bool = False,
+        estimates: bool = False,
     ) -> None:
         self.model, self.delegation, self.verdict = model, delegation, delegation.verdict
+        self.estimates = estimates
         self.delegate = DELEGATES[self.verdict.delegate]
         self.gpu = Gpu(self.delegate, self.verdict.backend, device, caps_infinity)
         self.profile = profile_for(self.delegate, profile)
@@ -52,7 +54,9 @@ class Emulator:
         """Without `defects` it shows the GPU's rounding alone."""
         overrides = self._kernels(precision, set(keep_float32), watch, defects)
         for called in self.delegation.called:
-            inner = Emulator(self.model, called, self.profile.name, self.gpu.device, self.gpu.caps_infinity)
+            inner = Emulator(
+                self.model, called, self.profile.name, self.gpu.device, self.gpu.caps_infinity, self.estimates
+            )
             overrides |= inner._kernels(precision, set(), None, defects)
         return Program(self.model, OPS, overrides)
 
@@ -69,7 +73,7 @@ class Emulator:
             role = replace(role, fake_quantized=self.roles.get(node.index, role).fake_quantized)
             if role.chain and not faulty.keys().isdisjoint(role.chain.nodes):
                 role = replace(role, chain=None)  # a replay needs the node's own operands
-            math, function = Arithmetic(own, self.profile, watch), OPS[node.op].function
+            math, function = Arithmetic(own, self.profile, watch, self.estimates), OPS[node.op].function
             kernel = GpuOp(node.op, function, node=node, role=role, gpu=self.gpu, replays=replays, math=math)
             kernels[self.verdict.subgraph, node.index] = kernel
         return kernels | {(self.verdict.subgraph, index): kernel for index, kernel in replays.kernels.items()}

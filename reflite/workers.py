@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from reflite import limits
+from reflite import deadline, limits
 from reflite.plugins import LOADED, load_plugin
 from reflite.tuning import is_plain, plain_kernels
 
@@ -56,11 +56,18 @@ def _without_current_folder() -> Iterator[None]:
 
 
 def as_configured_here() -> Callable[[], None]:
-    """A `prepare` that gives a worker this thread's limits and kernels, and this process's plugins."""
-    return partial(_configure, {name: limits.current(name) for name in limits.LIMITS}, is_plain(), tuple(LOADED))
+    """A `prepare` that gives a worker this thread's limits, kernels and deadline, and this process's plugins."""
+    return partial(
+        _configure,
+        {name: limits.current(name) for name in limits.LIMITS},
+        is_plain(),
+        tuple(LOADED),
+        deadline.current(),
+    )
 
 
-def _configure(in_force: dict[str, int], plain: bool, plugins: Sequence[str]) -> None:
+def _configure(in_force: dict[str, int], plain: bool, plugins: Sequence[str], end: deadline.Deadline) -> None:
+    _FOR_LIFE.enter_context(deadline.until(end))
     _FOR_LIFE.enter_context(limits.limited(**in_force))
     _FOR_LIFE.enter_context(plain_kernels(plain))
     for plugin in plugins:

@@ -13,6 +13,10 @@ OVERFLOWS_AT = 65520.0
 VANISHES_AT = 2.0**-25
 """This and anything smaller rounds to zero."""
 
+_FEWEST_TO_ESTIMATE = 1 << 21
+"""For fewer multiply-adds, the exact order is quick enough."""
+_BLOCK = 1 << 15
+_SIGN = np.uint32(0x80000000)
 _EXPONENT = np.uint32(0x7F800000)
 _SMALLEST_NORMAL = np.float32(2.0**-14)
 _SHIFT = np.float32(1.5 * 2**13)
@@ -45,11 +49,25 @@ def nearest(x: ArrayLike) -> Array:
     """The nearest float16, ties to even, as float32."""
     values = np.asarray(x, np.float32)
     if values.size > 256 and values.min() > -OVERFLOWS_AT and values.max() < OVERFLOWS_AT:
-        rounded = values.copy()
-        round_in_place(rounded, np.empty_like(rounded))
-        return np.copysign(rounded, values, out=rounded)
+        return _nearest_in_range(values)
     with np.errstate(over="ignore", invalid="ignore"):
         return values.astype(np.float16).astype(np.float32)
+
+
+def _nearest_in_range(values: Array) -> Array:
+    """A block at a time, so that all passes over it stay in the cache."""
+    if values.flags.f_contiguous and not values.flags.c_contiguous:
+        return _nearest_in_range(values.T).T
+    flat = values.reshape(-1)
+    rounded, scratch = np.empty_like(flat), np.empty(min(flat.size, _BLOCK), np.float32)
+    for start in range(0, flat.size, _BLOCK):
+        source, block = flat[start : start + _BLOCK], rounded[start : start + _BLOCK]
+        block[...] = source
+        round_in_place(block, scratch[: block.size])
+        block.view(np.uint32)[...] |= np.bitwise_and(
+            source.view(np.uint32), _SIGN, scratch[: block.size].view(np.uint32)
+        )
+    return rounded.reshape(values.shape)
 
 
 def toward_zero(x: Array) -> Array:
@@ -75,6 +93,8 @@ class Arithmetic:
     precision: str
     profile: Profile
     watch: Watch | None = None
+    estimates: bool = False
+    """Large matrix products get an error of the right size, and not the very bits."""
 
     @property
     def is_half(self) -> bool:
@@ -92,6 +112,13 @@ class Arithmetic:
         if self.watch:
             self.watch.see(place, values)
         return nearest(values)
+
+    def round_weights(self, weights: Array, rows: int) -> Array:
+        """For a product with this many rows. An estimate counts their rounding by itself, which saves a copy."""
+        return weights if self.estimates_product(rows * weights.size) else self.round(weights, "constant")
+
+    def estimates_product(self, products: int) -> bool:
+        return self.estimates and self.precision == "fp16" and products >= _FEWEST_TO_ESTIMATE
 
     def store(self, x: Array) -> Array:
         """Write a float32 result to memory."""

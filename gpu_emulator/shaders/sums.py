@@ -1,9 +1,12 @@
 """Sums of products in the GPU's order. Every partial sum is rounded, so no matrix library can do them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
+from reflite.deadline import check_time
+from reflite.gpu_emulator.shaders.estimate import estimated_matmul
 from reflite.gpu_emulator.shaders.half import LARGEST, Arithmetic, round_in_place, round_sum_in_place
 from reflite.kernels.dtypes import Array
 
@@ -29,6 +32,11 @@ def matmul(math: Arithmetic, a: Array, b: Array) -> Array:
         return np.asarray(a @ b)
     if math.precision == "mixed":
         return matmul_by_slices(math, a, b, wide=True)
+    if math.estimates:
+        estimate = estimated_matmul(a, b) if math.estimates_product(a.size * b.shape[2]) else None
+        if estimate is not None:
+            return estimate
+        return matmul(replace(math, estimates=False), a, math.round(b, "constant"))
     if a.shape[1] > b.shape[2]:  # NumPy is fastest along a long last axis
         return matmul(math, b.transpose(0, 2, 1), a.transpose(0, 2, 1)).transpose(0, 2, 1)
     # Rounding adds at most a term's own size to a sum, so below half the range nothing can overflow.
@@ -43,6 +51,7 @@ def matmul(math: Arithmetic, a: Array, b: Array) -> Array:
         for c in (slice(i, i + width) for i in range(0, columns, width)):
             columns_block = np.ascontiguousarray(right[:, s, :, c])
             for r in (slice(i, i + height) for i in range(0, rows, height)):
+                check_time()
                 pairs = zip(left[:, s, r], columns_block, strict=True)
                 out = result[s, r, c]
                 out[...] = _quick_sum(math, pairs, out.shape) if safe else running_sum(math, pairs)
@@ -81,6 +90,7 @@ def matmul_by_slices(math: Arithmetic, a: Array, b: Array, *, wide: bool) -> Arr
     total = np.zeros((len(a), a.shape[1], b.shape[2]), np.float32)
     height = max(_BLOCK // (len(a) * b.shape[2]), 1)
     for rows in (slice(i, i + height) for i in range(0, a.shape[1], height)):
+        check_time()
         for start in range(0, a.shape[2], SLICE):
             terms = range(start, min(start + SLICE, a.shape[2]))
             total[:, rows] += running_sum(half, ((a[:, rows, k, None], b[:, None, k]) for k in terms))

@@ -104,9 +104,8 @@ def convolution(shader: ShaderContext, x: Array, weights: Array, bias: Array) ->
             return shader.math.round(
                 winograd.convolve(shader.math, kernels, padded, spread, shader.math.round(bias, "constant"))
             )
-    pairs = zip(
-        np.split(window.slide(x), groups, -1), np.split(shader.math.round(weights, "constant"), groups), strict=True
-    )
+    rounded = shader.math.round_weights(weights, math.prod(shader.shape[:3]))
+    pairs = zip(np.split(window.slide(x), groups, -1), np.split(rounded, groups), strict=True)
     return _biased(shader, np.concatenate([_over_patches(shader, *pair) for pair in pairs], -1), bias)
 
 
@@ -160,6 +159,8 @@ def dense(shader: ShaderContext, x: Array, weights: Array, bias: Array) -> Array
     given = shader.node.input(1)
     if computed := given.runtime or (shader.node.op == "BATCH_MATMUL" and given.rank > 2):  # a stack is a tensor
         few = few and not fixed and not any(dim % SLICE for dim in weights.shape)
+    if not few and not _is_small(shader, weights[:, None, None]):
+        return _biased(shader, matmul(m, rows[None], m.round_weights(weights, len(rows)).T[None])[0], bias)
     matrix = (_unpacked(shader) if packed and few and m.is_half else m.round(weights, "constant")).T
     if not few and not computed and rows.size and _is_small(shader, weights[:, None, None]):
         return _small_convolution(shader, rows[:, None, None, None, None], weights[:, None, None], bias)[:, 0, 0]

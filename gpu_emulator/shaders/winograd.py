@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from reflite.gpu_emulator.shaders.half import Arithmetic
+from reflite.gpu_emulator.shaders.estimate import estimated_transform
+from reflite.gpu_emulator.shaders.half import LARGEST, Arithmetic, peak_of
 from reflite.gpu_emulator.shaders.kernel_sets import KernelSet
 from reflite.gpu_emulator.shaders.sums import matmul, running_sum, slices
 from reflite.kernels.dtypes import Array
@@ -56,5 +57,9 @@ def convolve(math: Arithmetic, kernels: KernelSet, padded: Array, weights: Array
 
 def _both_axes(math: Arithmetic, matrix: Array, tiles: Array, start: Array | None) -> Array:
     """matrix @ tile @ matrix.T over the first two axes: down the columns first, and then along the rows."""
+    if math.estimates and math.precision == "fp16" and peak_of(tiles) * np.abs(matrix).sum(1).max() ** 2 < LARGEST:
+        down = estimated_transform(matrix, tiles).swapaxes(0, 1)
+        across = estimated_transform(matrix, down).swapaxes(0, 1)
+        return math.round(across if start is None else across + start, "accumulator")
     down = np.stack([running_sum(math, zip(row, tiles, strict=True)) for row in matrix], axis=1)
     return np.stack([running_sum(math, zip(row, down, strict=True), start) for row in matrix], axis=1)

@@ -13,10 +13,12 @@ from reflite.assessment.log.hypotheses import refined
 from reflite.assessment.reference import Reference
 from reflite.assessment.trials import Trial
 from reflite.chance import same_draws
+from reflite.deadline import OutOfTime, check_time
+from reflite.errors import OpError
 from reflite.inputs.feed import Feed
 from reflite.issues import rules
 from reflite.issues.effect import EFFECTS, Basis, Result, result_of, worst_result
-from reflite.issues.finding import Finding, flattened, listed
+from reflite.issues.finding import Finding, flattened, listed, not_run, out_of_time
 from reflite.kernels.shape import Undetermined
 from reflite.logs.claims import Log
 from reflite.measure.coverage import Coverage, Tally
@@ -141,15 +143,22 @@ def _examined(case: Case, has_log: bool = False) -> Part:
     case = replace(case, tally=Tally())
     if foreign := foreign_log(case):
         return Part(case, (foreign,))
-    case = refined(case)
-    findings = [_graded(finding) for check in CHECKS for finding in _found_by(check, case)]
+    findings: list[Finding] = []
     trials: tuple[Trial, ...] = ()
     basis: Basis = "table"
-    if not case.static:
-        from reflite.assessment.runs import run_on_target
+    try:
+        check_time()
+        case = refined(case)
+        findings += (_graded(finding) for check in CHECKS for finding in _found_by(check, case))
+        if not case.static:
+            from reflite.assessment.runs import run_on_target
 
-        runs = run_on_target(case, [*findings, *_of_the_model(case, findings)])
-        findings, trials, basis = runs.findings, runs.trials, runs.basis
+            findings += _of_the_model(case, findings)
+            runs = run_on_target(case, findings)
+            findings, trials, basis = runs.findings, runs.trials, runs.basis
+    except OutOfTime as stop:
+        findings.append(out_of_time(stop))
+        case.tally.not_examined.append(f"the runs that were left when {stop}")
     findings += left_in_the_log(case, findings, has_log)
     return Part(case, folded(ranked(findings)), trials, basis)
 
@@ -174,7 +183,10 @@ def _of_the_model(case: Case, tabled: Sequence[Finding]) -> list[Finding]:
     def experiment() -> tuple[list[Finding], Tally]:
         own, found = replace(case, target=Target(), tally=Tally()), list(known)
         for each in experiments():
-            found += each(own, tuple(found))
+            try:
+                found += each(own, tuple(found))
+            except OpError as error:  # such as scales that do not fit their tensor
+                found.append(not_run(f"the experiment {each.__name__!r}, since {error}", "Export the file again."))
         return found[len(known) :], own.tally
 
     places = tuple((each.code, each.severity, each.subgraph, each.nodes, each.blamed_node) for each in known)

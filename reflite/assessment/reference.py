@@ -81,7 +81,7 @@ class Observation:
     failure: Incident | None = None
     not_finite: Incident | None = None
     peak: float = 0.0
-    """The largest magnitude in any float32 tensor that was computed."""
+    """The largest finite magnitude in any float32 tensor that was computed."""
     spare_runs: int = 0
     """How many runs the search for a cause may take."""
     tally: Tally = field(default_factory=Tally)
@@ -169,9 +169,10 @@ def _run_every_call(seen: Observation) -> None:
 
 
 def _largest_magnitude(value: Array) -> float:
-    if value.dtype != FLOAT32 or not value.size:
+    if value.dtype != FLOAT32:
         return 0.0
-    return max(float(np.fmax.reduce(value, None)), -float(np.fmin.reduce(value, None)))
+    largest = max(float(value.max(initial=0)), -float(value.min(initial=0)))
+    return largest if math.isfinite(largest) else float(np.abs(value).max(initial=0, where=np.isfinite(value)))
 
 
 def are_all_nan(outputs: Sequence[Array]) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from reflite.assessment.case import Case
 from reflite.assessment.causes.cpu import cpu_fault
 from reflite.assessment.causes.gpu import gpu_fault
+from reflite.assessment.causes.unfound import without_a_cause
 from reflite.assessment.trials import Trial, is_random, run_on, trial_of
 from reflite.backends.local import Local
 from reflite.backends.protocol import Backend
 from reflite.backends.runners import emulators, missing_runtime, real_runners
+from reflite.deadline import OutOfTime
 from reflite.errors import UsageError
 from reflite.issues import rules
 from reflite.issues.effect import Basis
@@ -17,6 +19,9 @@ from reflite.issues.finding import Finding, counted, listed, not_run
 from reflite.policy.outputs import percent
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.names import runner_label
+from reflite.tuning import is_plain
+
+_MOST_WORK_WITHOUT_ESTIMATES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def _measured(case: Case, found: list[Finding]) -> Runs | None:
             return Runs(found)
         if (failed := _first_failure(case, runners)) is not None:
             return Runs(found, (failed,), "measured")
-    trials = tuple(_tried(case, runner) for runner in runners)
+    trials = _until_one_goes_wrong(case, runners)
     if any(trial.is_cut_short for trial in trials):
         case.tally.not_examined.append("the real runtime, which ran out of time or memory")
         return None
@@ -99,9 +104,12 @@ def _on_emulator(case: Case, found: list[Finding]) -> Runs:
         return Runs(found)
     if _gpu_defects(found) and (case.feed.is_random or not case.replays_every_defect):
         return Runs(found)
-    trials = tuple(_tried(case, runner) for runner in emulators(case.target))
+    trials = _until_one_goes_wrong(case, emulators(case.target, estimates=_may_estimate(case)))
     if faults := _faults(case, found, trials):
         return Runs(_merged(found, faults), trials, "emulated")
+    if trials[-1].failure:
+        gap = f"the GPU's values, since the emulator cannot run node {trials[-1].failure.node}"
+        return Runs([*found, not_run(gap, "Run it on a device, and compare with `reflite diff`.")])
     return Runs(_spared(case, found, "The emulator"), trials, "emulated")
 
 
@@ -110,7 +118,7 @@ def _with_overflow_unhidden(case: Case, runs: Runs) -> Runs:
     halves = [trial.variant for trial in runs.trials if trial.variant.uses_float16]
     if not halves or not case.may_hide_overflow or _has(runs.findings, "fails", "wrong"):
         return runs
-    trial = _tried(case, Local(replace(halves[0], profile="ieee")))
+    trial = _tried(case, Local(replace(halves[0], profile="ieee", estimates=_may_estimate(case))))
     faults = _faults(case, runs.findings, [trial])
     if runs.basis == "measured":
         proof = "The driver of this computer saturates, which hides that. Others need not: add --driver ieee."
@@ -136,6 +144,20 @@ def _with_cpu_side(case: Case, runs: Runs) -> Runs:
     return replace(runs, findings=_merged(runs.findings, faults))
 
 
+def _may_estimate(case: Case) -> bool:
+    """An estimate near its bound is run again exactly, which a model with state does not allow."""
+    return case.work > _MOST_WORK_WITHOUT_ESTIMATES and not case.feed.keeps_state and not is_plain()
+
+
+def _until_one_goes_wrong(case: Case, runners: Sequence[Backend]) -> tuple[Trial, ...]:
+    trials = []
+    for runner in runners:
+        trials.append(_tried(case, runner))
+        if trials[-1].went_wrong:
+            break
+    return tuple(trials)
+
+
 def _tried(case: Case, runner: Backend) -> Trial:
     with runner:
         trial = trial_of(case, runner)
@@ -150,8 +172,13 @@ def _faults(case: Case, found: Sequence[Finding], trials: Sequence[Trial]) -> li
     if not bad:
         return []
     trial = min(bad, key=lambda each: (not each.failure, each.variant.uses_float16, -each.error))
-    with trial.runner:
-        fault = gpu_fault(case, found, trial) if trial.variant.delegate else cpu_fault(case, found, trial)
+    try:
+        with trial.runner:
+            fault = gpu_fault(case, found, trial) if trial.variant.delegate else cpu_fault(case, found, trial)
+    except OutOfTime as stop:
+        if not (trial.failure or trial.variant.delegate):  # on a CPU it may be only rounding
+            raise
+        fault = without_a_cause(trial, stop)
     return [fault] if fault else []
 
 

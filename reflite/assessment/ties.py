@@ -27,7 +27,7 @@ _RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
 
 
 def with_ties_allowed(case: Case, runner: Backend, call: Call, run: Run, reading: Reading) -> list[OutputError] | None:
-    """None if there is nothing to allow for, or if the values before a choice are wrong themselves."""
+    """The errors of the values before each choice, and then of the outputs. None if there is nothing to allow for."""
     plan = case.plan_for(call)
     operands, small = operands_of_choices(plan), _small_linear_outputs(plan)
     if not operands and not small:
@@ -39,9 +39,9 @@ def with_ties_allowed(case: Case, runner: Backend, call: Call, run: Run, reading
         return None
     before = case.policy.judge(plan, shown, own, reading)
     if any(error.exceeds_bound for error in before):
-        return None
+        return before
     reading = replace(reading, ties_remain=bool(own), least_scales=scales)
-    return case.policy.judge(plan, run.tensors, wanted, reading)
+    return [*before, *case.policy.judge(plan, run.tensors, wanted, reading)]
 
 
 def _small_linear_outputs(plan: Plan) -> dict[int, Site]:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from reflite.assessment.case import Case
 from reflite.assessment.reference import Sample
 from reflite.assessment.ties import with_ties_allowed
+from reflite.backends.local import Local
 from reflite.backends.protocol import Backend, Failure, Run
 from reflite.compare.lockstep import is_identical
 from reflite.errors import UsageError
 from reflite.inputs.feed import Call
 from reflite.policy.nodes import is_unseeded
-from reflite.policy.outputs import OutputError, Reading
+from reflite.policy.outputs import OutputError, Reading, is_too_close_to_call
 from reflite.targets.target import Target
 
 
@@ -37,11 +38,16 @@ class Trial:
         return self.worst.error if self.worst else 0.0
 
     @property
+    def is_estimate(self) -> bool:
+        return self.variant.estimates and self.variant.precision == "fp16"
+
+    @property
     def is_cut_short(self) -> bool:
-        """The machine gave out, which says nothing of the model. A software GPU may take any time."""
+        """The machine or the emulator gave out, which says nothing of the model. A software GPU may take any time."""
         if self.failure is None:
             return False
-        return self.failure.out_of_memory or (self.failure.kind == "timeout" and bool(self.variant.delegate))
+        is_too_slow = self.failure.kind == "timeout" and bool(self.variant.delegate)
+        return self.failure.out_of_memory or self.failure.is_our_own or is_too_slow
 
     @property
     def went_wrong(self) -> bool:
@@ -50,7 +56,7 @@ class Trial:
 
 def trial_of(case: Case, runner: Backend) -> Trial:
     """The samples are consecutive calls of one interpreter, as in an app."""
-    trial, session = Trial(runner), runner.remembering()
+    trial, session, undecided = Trial(runner), runner.remembering(), list[Sample]()
     with session or nullcontext():
         for sample in case.observed.samples():
             run = run_on(session or runner, case, sample.call)
@@ -58,7 +64,15 @@ def trial_of(case: Case, runner: Backend) -> Trial:
                 return replace(trial, call=sample.call, failure=run.failure)
             if not trial.samples and _is_unsteady(case, session or runner, sample.call, run):
                 trial = replace(trial, is_unsteady=True)
-            trial = _counting(trial, sample.call, _errors(case, runner, sample, run))
+            errors = _errors(case, runner, sample, run)
+            if trial.is_estimate and is_too_close_to_call(errors):
+                undecided.append(sample)
+            else:
+                trial = _counting(trial, sample.call, errors)
+    exact = Local(replace(trial.variant, estimates=False))
+    for sample in undecided:
+        if not trial.went_wrong:
+            trial = _counting(trial, sample.call, _errors(case, exact, sample, run_on(exact, case, sample.call)))
     return trial
 
 

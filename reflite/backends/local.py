@@ -58,7 +58,9 @@ class Local(Backend):
             for _ in program.steps(frame):
                 pass
         except NodeError as error:
-            return Run(frame.values if keep_all else {}, Failure("error", str(error), frame.position))
+            is_our_own = error.is_unknown_op or not error.is_refusal
+            failure = Failure("error", str(error), frame.position, is_our_own=is_our_own)
+            return Run(frame.values if keep_all else {}, failure)
         tensors = frame.values | dict(zip(model.main.outputs, frame.outputs, strict=True))
         return Run(tensors, shapes={index: value.shape for index, value in tensors.items()})
 

@@ -24,6 +24,8 @@ class Failure:
     """The node that it blames, which need not be the one at fault."""
     out_of_memory: bool = False
     """Its process ran out of memory, which says nothing of the model."""
+    is_our_own: bool = False
+    """One of reflite's kernels could not do its job, which says nothing of the model either."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """What runs a model as a target would: its real runtime where that is installed, and else the emulator."""
 
+from dataclasses import replace
+
 from reflite.backends.local import Local
 from reflite.backends.process.environments import is_installed
 from reflite.backends.process.micro import RealMicro
@@ -49,6 +51,7 @@ def real_runners(target: Target, work: int) -> list[Backend]:
     return [Accelerator(str(each.precision), timeout, infinite_float_capping=caps) for each in target.variants()]
 
 
-def emulators(target: Target) -> list[Backend]:
-    """One for each variant. A CPU has none: reflite's own kernels and the tables stand for it."""
-    return [Local(variant) for variant in target.variants()] if target.delegate else []
+def emulators(target: Target, *, estimates: bool = False) -> list[Backend]:
+    """One for each variant of a GPU. In float32, devices differ only by their defects, and an open one has them all."""
+    variants = (each if each.uses_float16 else replace(each, device=target.device) for each in target.variants())
+    return [Local(replace(variant, estimates=estimates)) for variant in dict.fromkeys(variants)]

@@ -2,15 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from typing_extensions import Unpack
 
-from reflite.checking.row import Column, Job, Row, rows_of
+from reflite import deadline
+from reflite.checking.row import Column, Job, Row, all_rows_of, rows_of
 from reflite.checking.settings import Settings, read_settings
 from reflite.errors import RefliteError, UsageError
 from reflite.files import MODEL_SUFFIXES, PathLike, model_files_in
@@ -67,13 +68,16 @@ def check(
     tolerance: float | None = None,
     seed: int = 0,
     jobs: int | None = 1,
+    seconds: float | None = None,
     progress: Progress | None = None,
+    on_row: Callable[[Row], object] | None = None,
     **target: Unpack[TargetOptions],
 ) -> Checked:
     """Judge each model in these files, folders and app bundles on each target.
 
     What is not given comes from `config`, or from the nearest reflite.toml or [tool.reflite]. `jobs` is the number of
-    processes, and None means one for each core.
+    processes, and None means one for each core. What `seconds` leave undone is unknown. `on_row` gets each row as
+    soon as it is known.
     """
     if isinstance(paths, Model | bytes):
         raise UsageError(f"check takes files and folders, not {type(paths).__name__}. Call reflite.save first.")
@@ -95,11 +99,14 @@ def check(
         chosen = _targets(settings.targets if targets or named == Target() else (), named)
         columns = tuple(Column(label, each, _accepted(settings, each)) for label, each in chosen.items())
         work.append(Job(model, columns, settings, options))
-    rows: list[Row] = []
-    for done, own in enumerate(_all_rows(work, min(jobs or cores(), len(work))), 1):
-        rows += own
-        if progress:
-            progress(done, len(work))
+    rows, total = list[Row](), sum(len(job.columns) for job in work)
+    with deadline.within(seconds):
+        for row in _all_rows(work, min(jobs or cores(), len(work))):
+            rows.append(row)
+            if on_row:
+                on_row(row)
+            if progress:
+                progress(len(rows), total)
     notes = [f"No model matches [models.{json.dumps(pattern)}] in {file.path}" for pattern in file.unmatched(models)]
     return Checked(tuple(rows), str(file.path) if file.path else None, tuple(notes))
 
@@ -150,23 +157,34 @@ def _members(path: PathLike) -> list[str]:
         return [os.fspath(path)]
 
 
-def _all_rows(work: Sequence[Job], jobs: int) -> Iterator[list[Row]]:
+def _all_rows(work: Sequence[Job], jobs: int) -> Iterator[Row]:
     done = 0
     while jobs > 1 and done < len(work):
         try:
             with process_pool(jobs, as_configured_here()) as pool:
-                for started in [pool.submit(rows_of, job) for job in work[done:]]:
-                    yield started.result()
+                for started in [pool.submit(all_rows_of, job) for job in work[done:]]:
+                    yield from _result_of(started)
                     done += 1
         except BrokenExecutor:  # a worker was killed, most likely for lack of memory: try the next job on its own
-            yield _alone(work[done])
+            yield from _alone(work[done])
             done += 1
-    yield from map(rows_of, work[done:])
+        except deadline.OutOfTime:
+            break
+    for job in work[done:]:
+        yield from rows_of(job)
+
+
+def _result_of(started: "Future[list[Row]]") -> list[Row]:
+    """Workers know the deadline, but hear nothing of Ctrl-C."""
+    while not wait([started], timeout=0.2).done:
+        if deadline.current().is_interrupted:
+            deadline.check_time()
+    return started.result()
 
 
 def _alone(job: Job) -> list[Row]:
     try:
         with process_pool(1, as_configured_here()) as pool:
-            return pool.submit(rows_of, job).result()
+            return pool.submit(all_rows_of, job).result()
     except BrokenExecutor:
         return job.unknown("The process that examined it died. It may need more memory.")

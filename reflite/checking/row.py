@@ -1,11 +1,13 @@
 """One model on each of its targets: the assessments as rows of a table."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from reflite import deadline
 from reflite.assessment.assess import Assessment, assess
-from reflite.assessment.reference import Reference
+from reflite.assessment.reference import Reference, work_of
 from reflite.checking.settings import Settings
 from reflite.errors import RefliteError
 from reflite.inputs.feed import Feed, feeds_for
@@ -15,9 +17,12 @@ from reflite.measure.coverage import Coverage
 from reflite.model.format.read import load
 from reflite.model.graph import Model
 from reflite.policy.outputs import Policy, percent
+from reflite.runtime.program import Program
 from reflite.targets.names import name_of
 from reflite.targets.target import Target
 
+_MOST_WORK_TO_REPAIR = 1 << 30
+"""For a larger model, a repair takes many times as long as the verdict."""
 _NO_MEMORY = "There is not enough memory to examine it. Try --jobs 1."
 
 
@@ -32,6 +37,8 @@ class Row:
     basis: Basis = "table"
     fixable: bool = False
     """`fix` was tried, and its verified file is right on this target."""
+    may_be_fixable: bool = False
+    """A repair is known, and trying it would have taken too long."""
     accepted: bool = False
     """Every cause is among the accepted findings."""
     causes: tuple[Finding, ...] = ()
@@ -71,21 +78,32 @@ class Job:
         return [Row(self.model, column.label, "unknown", why) for column in self.columns]
 
 
-def rows_of(job: Job) -> list[Row]:
+def rows_of(job: Job) -> Iterator[Row]:
     options, settings = job.options, job.settings
     try:
         model = load(job.model)
         given = options["inputs"], options["shapes"], settings.normalize
         feeds = feeds_for(model, *given, signature=options["signature"], samples=settings.samples)
     except (RefliteError, MemoryError) as error:
-        return job.unknown(_in_one_line(error))
-    reference, rows = Reference(), []
-    for column in job.columns:
-        try:
-            rows.append(_row(job, column, model, feeds, reference))
-        except (RefliteError, MemoryError) as error:
-            rows.append(Row(job.model, column.label, "unknown", _in_one_line(error)))
-    return rows
+        yield from job.unknown(_in_one_line(error))
+        return
+    reference = Reference()
+    rows: Iterable[Row] = (_row_or_excuse(job, column, model, feeds, reference) for column in job.columns)
+    if deadline.current().end < math.inf:
+        rows = list(rows)  # every verdict comes before any repair
+    for column, row in zip(job.columns, rows, strict=True):
+        yield _with_repair_tried(job, column, row, model, feeds)
+
+
+def all_rows_of(job: Job) -> list[Row]:
+    return list(rows_of(job))
+
+
+def _row_or_excuse(job: Job, column: Column, model: Model, feeds: Sequence[Feed], reference: Reference) -> Row:
+    try:
+        return _row(job, column, model, feeds, reference)
+    except (RefliteError, MemoryError) as error:
+        return Row(job.model, column.label, "unknown", _in_one_line(error))
 
 
 def _in_one_line(error: BaseException) -> str:
@@ -97,7 +115,7 @@ def _row(job: Job, column: Column, model: Model, feeds: Sequence[Feed], referenc
     assessment = assess(model, target, feeds, policy=Policy(settings.tolerance), reference=reference, seed=seed)
     open_causes = [cause for cause in assessment.causes if not cause.is_among(column.accepted)]
     causes = [*open_causes, *(cause for cause in assessment.causes if cause not in open_causes)]
-    row = Row(
+    return Row(
         job.model,
         column.label,
         result_of(cause.effect for cause in open_causes) if open_causes else assessment.result,
@@ -112,11 +130,22 @@ def _row(job: Job, column: Column, model: Model, feeds: Sequence[Feed], referenc
         notes=tuple(feeds[0].notes),
         settings=replace(settings, samples=settings.samples if isinstance(settings.samples, str) else None),
     )
-    if row.passed or row.result == "unknown" or not any(map(_may_be_repaired, flattened(assessment.findings))):
+
+
+def _with_repair_tried(job: Job, column: Column, row: Row, model: Model, feeds: Sequence[Feed]) -> Row:
+    if row.passed or row.result == "unknown" or not any(map(_may_be_repaired, flattened(row.findings))):
         return row
+    if work_of(Program(feeds[0].model).plan(feeds[0].shapes)) > _MOST_WORK_TO_REPAIR:
+        return replace(row, may_be_fixable=True)
     from reflite.repair.fix import fix
 
-    fixed = fix(model, list(feeds), seed=seed, tolerance=settings.tolerance, **target.options)
+    options: dict[str, Any] = {"seed": job.options["seed"], "tolerance": job.settings.tolerance}
+    try:
+        fixed = fix(model, list(feeds), **options, **column.target.options)
+    except (RefliteError, MemoryError):
+        return replace(row, may_be_fixable=True)
+    if fixed.result == "unknown" and deadline.current().remaining <= 0:
+        return replace(row, may_be_fixable=True)
     is_right = all(cause.is_among(column.accepted) for cause in fixed.causes)
     return replace(row, fixable=fixed.model is not None and is_right)
 

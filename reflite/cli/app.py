@@ -3,13 +3,14 @@
 import importlib
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
-from reflite.cli import options
+from reflite.cli import console, options
 
 COMMANDS = {
     "check": "Judge models on every target that an app ships on, in one table.",
@@ -62,11 +63,13 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
             parameters.append(parameter.replace(kind=_KEYWORD))
     add("settings", options.applied, {option: (kind, None) for option, kind in options.SETTINGS.items()})
 
+    is_timed = any(parameter.annotation is options.Seconds for parameter in parameters)
+
     @wraps(command)
     def run(**given: Any) -> None:
         for group, (make, names) in groups.items():
             given[group] = make(**{name: given.pop(f"{group}_{name}") for name in names})
-        with given.pop("settings"):
+        with given.pop("settings"), console.time_limit(given["seconds"]) if is_timed else nullcontext():
             command(**given)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)

@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from reflite.checking import check as checking
+from reflite.checking.row import Row
 from reflite.checking.settings import read_settings
 from reflite.cli import console, options, reports
 from reflite.files import write_text
-from reflite.report.check import checked_json, checked_junit, checked_markdown, checked_sheet, checked_text
+from reflite.report.check import RowPrinter, checked_json, checked_junit, checked_markdown, checked_sheet, closing_text
 from reflite.targets.target import TargetOptions
 
 
@@ -29,6 +30,7 @@ def check(
     html: reports.Html = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as Markdown.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as JUnit XML.")] = None,
+    seconds: options.Seconds = None,
     as_json: options.Json = False,
     *,
     given: options.Inputs,
@@ -38,6 +40,12 @@ def check(
     outputs = [path for path in (html, markdown, junit) if path]
     sources = [*(checking.files_in(paths) if outputs else ()), config or read_settings().path, *given.files]
     reports.require_writable(outputs, *sources)
+    printer = RowPrinter()
+
+    def show_row(row: Row) -> None:
+        for line in printer.lines(row):
+            console.say(line)
+
     with console.progress("Checking") as progress:
         checked = checking.check(
             paths,
@@ -53,6 +61,7 @@ def check(
             seed=given.seed,
             jobs=jobs,
             progress=progress,
+            on_row=None if as_json else show_row,
             **target,
         )
     if html:
@@ -62,7 +71,7 @@ def check(
     for path, render in ((markdown, checked_markdown), (junit, checked_junit)):
         if path:
             write_text(path, render(checked))
-    console.show(checked_json(checked) if as_json else checked_text(checked, given.flags))
+    console.show(checked_json(checked) if as_json else "\n" + closing_text(checked, given.flags))
     if checked.failures and all(row.result == "unknown" for row in checked.failures):
         raise typer.Exit(console.CANNOT)
     console.finish(checked.failures)

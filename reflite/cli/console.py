@@ -3,16 +3,22 @@
 import json
 import os
 import re
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn, TextIO
 
 import typer
 
+from reflite.deadline import within
 from reflite.report.text import printable, wrapped
 
 FINE, FAULT, CANNOT = 0, 1, 2
+INTERRUPTED = 130
+_SECONDS_BETWEEN_LINES = 30
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -48,17 +54,55 @@ def finish(fault: object) -> NoReturn:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function of (done, total) that draws a bar, if standard error is a terminal."""
+    """Yield a function of (done, total). It draws a bar in a terminal, and writes a line now and then in a log."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        with _heartbeat(title) as advance:
+            yield advance
         return
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(escape(printable(title)), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def _heartbeat(title: str) -> Iterator[Callable[[int, int], None]]:
+    finished, start, share = threading.Event(), time.monotonic(), ""
+
+    def advance(done: int, total: int) -> None:
+        nonlocal share
+        share = f", {done:,} of {total:,} done"
+
+    def beat() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_LINES):
+            say(f"{title}: {time.monotonic() - start:.0f} s{share}", sys.stderr)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield advance
+    finally:
+        finished.set()
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """The first Ctrl-C ends the time, so that the command still says what it knows. A second one stops it at once."""
+
+    def interrupt(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        limit.interrupt()
+
+    with within(seconds) as limit:
+        usual = signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, usual)
+            if limit.is_interrupted:
+                raise typer.Exit(INTERRUPTED)
 
 
 def _finite(value: Any) -> Any:

@@ -27,6 +27,7 @@ def explain(
     float_model: Annotated[
         str | None, typer.Option(metavar="FILE", help="The float model that this one was quantized from.")
     ] = None,
+    seconds: options.Seconds = None,
     as_json: options.Json = False,
     *,
     given: options.Inputs,
@@ -35,16 +36,17 @@ def explain(
 ) -> None:
     wanted.check(model, log, float_model, *given.files)
     loaded = None if model is None else load(model)
-    result = explanation.explain(
-        loaded,
-        loaded and given.feeds(loaded),
-        log=log_text(log),
-        seed=given.seed,
-        static=static,
-        tolerance=tolerance,
-        float_model=float_model,
-        **target,
-    )
+    with console.progress("Examining"):
+        result = explanation.explain(
+            loaded,
+            loaded and given.feeds(loaded),
+            log=log_text(log),
+            seed=given.seed,
+            static=static,
+            tolerance=tolerance,
+            float_model=float_model,
+            **target,
+        )
     command = fix_command(result, model, given.flags)
     sheet = explanation_sheet(result, Path(model or log or "").name, command)
     console.show(explanation_json(result) if as_json else sheet_text(sheet, headline=not result.faults))

@@ -30,6 +30,7 @@ def fix(
         float, typer.Option(metavar="TIMES", min=1, help="How much larger the file or its arithmetic may get.")
     ] = MAX_GROWTH,
     static: Annotated[bool, typer.Option("--static", help="Seek faults only in the file and the tables.")] = False,
+    seconds: options.Seconds = None,
     as_json: options.Json = False,
     *,
     given: options.Inputs,

@@ -34,6 +34,9 @@ Base = Annotated[str | None, typer.Option(metavar="WHAT", help="The first side o
 Tolerance = Annotated[float | None, typer.Option(min=0, help="How far a result may be off, as a share of its scale.")]
 Steps = Annotated[float | None, typer.Option(min=0, help="The tolerance for integers.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long one official run may take.")]
+Seconds = Annotated[
+    float | None, typer.Option(metavar="N", help="The time that it may take. What is left undone is unknown.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 TargetNames = Annotated[
     list[str] | None,

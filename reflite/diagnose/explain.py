@@ -10,6 +10,7 @@ from reflite.assessment.assess import assess
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.case import Case
 from reflite.assessment.log.without_model import from_log_alone
+from reflite.deadline import within
 from reflite.errors import UsageError
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples
@@ -60,6 +61,7 @@ def explain(
     normalize: str | None = None,
     seed: int = 0,
     static: bool = False,
+    seconds: float | None = None,
     tolerance: float | None = None,
     float_model: ModelSource | None = None,
     signature: str | None = None,
@@ -70,22 +72,23 @@ def explain(
 
     The model is run on reflite's kernels, and on the target's real runtime if that is installed. With `static`, nothing
     is run. `tolerance` is how far an output may be off, as a share of its scale. `float_model` is the model that this
-    one was quantized from, which lets the weights' rounding count too.
+    one was quantized from, which lets the weights' rounding count too. What `seconds` leave undone is unknown.
     """
     asked, parsed = Target.of(**target), parsed_log(log)
     if model is None:
         return _of_log_alone(parsed)
     model = load(model)
-    assessment = assess(
-        model,
-        asked,
-        feeds_for(model, inputs, shapes, normalize, signature=signature, samples=samples),
-        policy=Policy(tolerance),
-        budget=STATIC if static else Budget(),
-        seed=seed,
-        log=parsed,
-        float_model=None if float_model is None else load(float_model),
-    )
+    with within(seconds):
+        assessment = assess(
+            model,
+            asked,
+            feeds_for(model, inputs, shapes, normalize, signature=signature, samples=samples),
+            policy=Policy(tolerance),
+            budget=STATIC if static else Budget(),
+            seed=seed,
+            log=parsed,
+            float_model=None if float_model is None else load(float_model),
+        )
     case = assessment.parts[0].case
     return Explanation(assessment.findings, case, assessment.coverage, assessment.result, assessment.basis)
 

@@ -11,7 +11,7 @@ from reflite.errors import UsageError
 from reflite.gpu_emulator.verdict import Verdict
 from reflite.inputs.feed import Feed, Given, GivenShapes, Samples, feeds_for
 from reflite.issues import rules
-from reflite.issues.effect import Basis, Result, worst_result
+from reflite.issues.effect import Basis, Result, result_of, worst_result
 from reflite.issues.finding import Finding, flattened
 from reflite.measure.coverage import Coverage
 from reflite.model.entries import Entry
@@ -65,12 +65,17 @@ class GpuSurvey:
 
     @property
     def expect(self) -> Result:
-        return self.result
+        """Over every signature: whether the outputs will be the CPU's. Those may be wrong too, and `result` says so."""
+        return worst_result(each.own_expect for each in (self, *self.others))
+
+    @property
+    def own_expect(self) -> Result:
+        return result_of(each.effect for each in self.findings if not each.is_shared_with_the_cpu)
 
     @property
     def spared(self) -> bool:
         """The given inputs trigger none of the verdict's defects. Others may."""
-        return self.own_result == "right" and self.verdict.expect != "right"
+        return self.own_expect == "right" and self.verdict.expect != "right"
 
     @property
     def drifts(self) -> bool:

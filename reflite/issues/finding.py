@@ -82,6 +82,13 @@ class Finding:
         effect = self.own_effect or self.rule.effect
         return "none" if self.severity == "note" and effect != "unknown" else effect
 
+    @property
+    def is_shared_with_the_cpu(self) -> bool:
+        """The reference run showed these wrong values, so a GPU that has them still does what the CPU does."""
+        of_a_gpu = rules.FLOAT16_OVERFLOW, rules.FLOAT16_DRIFT, rules.GPU_VALUES
+        is_of_the_model = self.rule.phase == "values" and self.rule.effect == "wrong" and self.rule not in of_a_gpu
+        return is_of_the_model and self.evidence != "read"
+
     def is_among(self, codes: Collection[str]) -> bool:
         """A defect's own name works wherever a code does."""
         return self.code in codes or self.defect in codes
@@ -116,6 +123,10 @@ def flattened(roots: Iterable[Finding]) -> list[Finding]:
 def not_run(gap: str, remedy: str) -> Finding:
     """`gap` names what the verdict needs, and did not get."""
     return Finding(rules.NOT_RUN, "note", f"reflite could not judge {gap}", "So the result is unknown.", remedy)
+
+
+def out_of_time(stop: Exception) -> Finding:
+    return not_run(f"every sample, since {stop}", "Allow more with --seconds.")
 
 
 def counted(count: int, noun: str) -> str:

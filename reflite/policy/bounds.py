@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 # For a model's output on a target, by what lies on the way to it.
 FLOAT32_OUTPUT = 2e-3
-FLOAT16_OUTPUT = 0.03
+FLOAT16_OUTPUT = 0.04
 QUANTIZED_OUTPUT = 0.05
 """Where a quantized rounding moves or goes. In float16, the two add up."""
+ESTIMATE_MARGIN = 1.6
+"""An estimate of float16's error may be off by this factor."""
 OUTPUT_STEPS = 12
 """A quantized output may be off by this many 8-bit steps, however few of its levels it uses."""
 

@@ -1,7 +1,7 @@
 """Whether a model's outputs are right: each is measured by what it is, and bounded by what lies on the way to it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -86,6 +86,12 @@ class Policy:
                 bound = self.bound(float16=reading.float16, rounded=tensor in rounded)
                 errors.append(OutputError(tensor, error, bound, where))
         return errors
+
+
+def is_too_close_to_call(estimates: Sequence[OutputError]) -> bool:
+    """Only the exact order of the sums can tell on which side of its bound the worst of them lies."""
+    worst = max((each.excess for each in estimates), default=0.0)
+    return 1 / bounds.ESTIMATE_MARGIN <= worst <= bounds.ESTIMATE_MARGIN
 
 
 def far_steps(plan: Plan) -> float:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing_extensions import Unpack
 from reflite.assessment.assess import assess
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.reference import Reference
+from reflite.deadline import OutOfTime
 from reflite.diagnose.explain import LogSource, parsed_log
 from reflite.files import PathLike, atomic_write, paths_in, refuse_to_overwrite
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
@@ -116,7 +118,8 @@ def fix(
         )
         first = State(original, tuple(assessments))
         work = Work(first, only, guess, max_growth, Budget(real_runtimes=not static))
-        work.repair(static)
+        with suppress(OutOfTime):  # the last assessment then says unknown
+            work.repair(static)
     fixed = _written(first, work, output) if work.applied else _unchanged(first, work)
     if fixed.model is None and fixed.is_sound and output is not None and Path(output).exists():
         save(original, output)  # or a build script would pick up the result of an earlier run

@@ -14,15 +14,27 @@ from reflite.issues.finding import sentence
 from reflite.report.coverage import coverage_json, coverage_lines
 from reflite.report.findings import finding_json
 from reflite.report.sheet import Card, Sheet, Table, Tone
-from reflite.report.text import WIDTH, as_argument, command_line, counted, markdown_table, printable, wrapped
+from reflite.report.text import as_argument, command_line, counted, markdown_table, printable, wrapped
 
 _HEADER = ("target", "result", "basis", "why")
 _TONES: dict[str, Tone] = {"right": "fine", "wrong": "error", "fails": "error", "unknown": "warning"}
-_MOST_LABEL_WIDTH = 34
+_LABEL_WIDTH = 13
 
 
 def checked_json(checked: Checked) -> dict[str, Any]:
-    names = ("model", "target", "flags", "result", "basis", "why", "fixable", "accepted", "passed", "notes")
+    names = (
+        "model",
+        "target",
+        "flags",
+        "result",
+        "basis",
+        "why",
+        "fixable",
+        "may_be_fixable",
+        "accepted",
+        "passed",
+        "notes",
+    )
     rows = [
         {name: getattr(row, name) for name in names}
         | {"causes": [*map(finding_json, row.causes)], "findings": [*map(finding_json, row.findings)]}
@@ -38,11 +50,12 @@ def _by_model(checked: Checked) -> Iterator[tuple[str, list[Row]]]:
 
 def _cells(rows: Sequence[Row]) -> list[tuple[str, str, str, str]]:
     """A file that cannot be read gets one line."""
-    cells: list[tuple[str, str, str, str]] = [
-        (row.target, row.result if row.passed else row.result.upper(), row.basis, _why(row)) for row in rows
-    ]
     is_unread = all(row.result == "unknown" and not row.coverage.nodes and row.why == rows[0].why for row in rows)
-    return [("all", *cells[0][1:])] if is_unread else cells
+    return [("all", *_cells_of(rows[0])[1:])] if is_unread else list(map(_cells_of, rows))
+
+
+def _cells_of(row: Row) -> tuple[str, str, str, str]:
+    return row.target, row.result if row.passed else row.result.upper(), row.basis, _why(row)
 
 
 def _why(row: Row) -> str:
@@ -81,28 +94,46 @@ def _command(verb: str, row: Row, flags: Sequence[str]) -> str:
 
 def _fix_for_all(checked: Checked, row: Row, flags: Sequence[str]) -> str:
     """One file for each target on which this row's model is right or fixable."""
-    rows = [each for each in checked.rows if each.model == row.model and (each.fixable or each.passed)]
+    rows = [
+        each
+        for each in checked.rows
+        if each.model == row.model and (each.fixable or each.may_be_fixable or each.passed)
+    ]
     if len(rows) == 1 or not all(each.name for each in rows):
         return _command("fix", row, flags)
     return _command("fix", replace(row, flags=("--target", ",".join(str(each.name) for each in rows))), flags)
 
 
-def checked_text(checked: Checked, flags: Sequence[str] = ()) -> str:
+class RowPrinter:
+    """Turns rows into the lines of the table, one at a time, so that each can be shown as soon as it is known."""
+
+    def __init__(self) -> None:
+        self._last: Row | None = None
+
+    def lines(self, row: Row) -> list[str]:
+        last, self._last = self._last, row
+        if last and last.model == row.model:
+            is_repeat = not row.coverage.nodes and (last.result, last.why) == (row.result, row.why)
+            return [] if is_repeat else [_line(*_cells_of(row))]
+        return [*([""] if last else []), printable(row.model), _line(*_HEADER), _line(*_cells_of(row))]
+
+
+def _line(target: str, result: str, basis: str, why: str) -> str:
+    """A long label gets a line of its own, so that the other columns stay in place."""
+    label = f"  {printable(target):{_LABEL_WIDTH}}"
+    above = f"{label}\n" if len(label) > _LABEL_WIDTH + 2 else ""
+    start = f"{' ' * (_LABEL_WIDTH + 2) if above else label}  {result:7}  {basis:8}  "
+    return above + wrapped(why, start, " " * len(start))
+
+
+def closing_text(checked: Checked, flags: Sequence[str] = ()) -> str:
     """`flags` are the user's own that say what the inputs are."""
-    width = min(max(len(printable(row.target)) for row in checked.rows), _MOST_LABEL_WIDTH)
-    parts = []
-    for model, rows in _by_model(checked):
-        lines = [printable(model)]
-        for target, result, basis, why in (_HEADER, *_cells(rows)):
-            start = f"  {printable(target):{max(width, 6)}}  {result:7}  {basis:8}  "
-            lines.append(wrapped(why, start, " " * min(len(start), WIDTH // 2)))
-        parts.append("\n".join(lines))
     closing = [wrapped(" ".join([_headline(checked), *_notes(checked)]))]
     if row := next((row for row in checked.failures if row.causes), None):
         closing.append(f"More: {_command('explain', row, flags)}")
-    if row := next((row for row in checked.failures if row.fixable), None):
-        closing.append(f"Fix: {_fix_for_all(checked, row, flags)}")
-    return "\n\n".join([*parts, "\n".join(closing)])
+    if row := next((row for row in checked.failures if row.fixable or row.may_be_fixable), None):
+        closing.append(f"{'Fix' if row.fixable else 'Try'}: {_fix_for_all(checked, row, flags)}")
+    return "\n".join(closing)
 
 
 def checked_sheet(checked: Checked, name: str, flags: Sequence[str] = ()) -> Sheet:

@@ -52,7 +52,7 @@ def _signature_json(survey: GpuSurvey) -> dict[str, Any]:
     return {
         "signature": survey.entry.name,
         **_verdict_json(survey.verdict, survey.entry),
-        "expect": survey.own_result,
+        "expect": survey.own_expect,
         "findings": [finding_json(finding) for finding in survey.findings],
         "device": survey.device,
         "spared": survey.spared,
@@ -118,7 +118,7 @@ def _float16_json(survey: GpuSurvey) -> dict[str, Any]:
 def gpu_sheet(survey: GpuSurvey, name: str, model: Model, every_node: bool = False, fix: str = "") -> Sheet:
     """What will happen, the causes in order, and the command `fix` that repairs them."""
     verdict, surveys = survey.verdict, (survey, *survey.others)
-    is_bad = survey.expect != "right" or any(each.spared or each.is_out_of_range or each.all_nan for each in surveys)
+    is_bad = survey.result != "right" or any(each.spared or each.is_out_of_range or each.all_nan for each in surveys)
     tone: Tone = "fine" if survey.is_sound else "error" if is_bad else "warning"
     sheet = Sheet("gpu", name, model, _expectation(survey), tone, subgraph=survey.entry.subgraph)
     for each in surveys:
@@ -151,8 +151,8 @@ def _expectation(survey: GpuSurvey) -> str:
     verdict, delegate = survey.verdict, DELEGATES[survey.verdict.delegate]
     backend = verdict.backend or next(iter(delegate.backends), "")
     on = f" on {_BACKEND_NAMES[backend]}" if backend else ""
-    word = survey.expect if survey.expect == "right" else survey.expect.upper()
-    if survey.expect == "right" and any(each.spared for each in (survey, *survey.others)):
+    word = survey.result if survey.result == "right" else survey.result.upper()
+    if survey.result == "right" and any(each.spared for each in (survey, *survey.others)):
         word = "right on these inputs ONLY"
     return f"Expect: {word}, with {delegate.title}{on} in {survey.precision}."
 

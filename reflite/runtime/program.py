@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reflite.deadline import check_time
 from reflite.errors import OpError, UnknownOpError, UsageError
 from reflite.kernels.contract import OPS, Op, OpTable, Running, State, finish
 from reflite.kernels.dtypes import Array
@@ -108,6 +109,7 @@ class Program:
         plan, values, loaded = frame.plan, frame.values, frame.plan.loaded
         nodes, last_uses = plan.graph.nodes, plan.last_uses
         while (index := frame.position) < len(nodes):
+            check_time()
             node, stage = nodes[index], plan.stages[index]
             if stage and stage.once and not (shown or frame.edited) and type(kept := stage.once.kept) is np.ndarray:
                 values[node.outputs[0]] = kept

@@ -60,6 +60,8 @@ class Target:
     """Whose kernels the classic delegate picks on OpenCL."""
     infinite_float_capping: bool | None = None
     """LiteRT's option that keeps SOFTMAX's logits and PADV2's value finite."""
+    estimates: bool = False
+    """Its emulator gives large float16 products an error of the right size, and not the very bits."""
 
     @classmethod
     def of(cls, runtime: str | None = None, **gpu: Any) -> "Target":
@@ -142,9 +144,8 @@ class Target:
         """Where the delegate would fail, this raises `UsageError`."""
         from reflite.gpu_emulator.emulate import Emulator
 
-        return Emulator(
-            model, self.delegation(model, shapes), self.profile, self.device, bool(self.infinite_float_capping)
-        )
+        delegation, caps_infinity = self.delegation(model, shapes), bool(self.infinite_float_capping)
+        return Emulator(model, delegation, self.profile, self.device, caps_infinity, self.estimates)
 
     @property
     def uses_float16(self) -> bool:

@@ -67,8 +67,10 @@ def test_the_commands_agree(name, tmp_path):
 
     if target.delegate:
         surveys = [reflite.gpu(path, **{**options, "precision": each}) for each in target.precisions]
-        assert row.result in [survey.expect for survey in surveys]
-        assert row.result != "right" or all(survey.expect == "right" for survey in surveys)
+        assert row.result in [survey.result for survey in surveys]
+        assert row.result != "right" or all(survey.result == "right" for survey in surveys)
+        is_wrong_on_the_cpu = any(each.is_shared_with_the_cpu for each in harmful)
+        assert is_wrong_on_the_cpu or all(survey.expect == survey.result for survey in surveys)
 
     fixed = reflite.fix(path, output=(output := tmp_path / "fixed.tflite"), **options)
     (after,) = reflite.check(output, targets=[name_of(target)], **given).rows if fixed.model else (row,)

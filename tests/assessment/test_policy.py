@@ -28,9 +28,9 @@ def judged(model, got, wanted, tolerance=None, **reading):
     ("model", "options", "bound"),
     [
         (FLOAT, {}, 0.002),
-        (FLOAT, {"float16": True}, 0.03),
+        (FLOAT, {"float16": True}, 0.04),
         (ROUNDED, {}, 0.05),
-        (ROUNDED, {"float16": True}, 0.08),
+        (ROUNDED, {"float16": True}, 0.09),
         (FLOAT, {"tolerance": 0.2}, 0.2),
         (ROUNDED, {"float16": True, "tolerance": 0.001}, 0.001),
     ],

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from reflite import deadline
 from reflite.backends.process import worker
 from reflite.backends.protocol import Failure
 from reflite.kernels.dtypes import Array
@@ -42,6 +43,7 @@ class Child:
     def ask(
         self, fields: dict[str, Any], arrays: Sequence[Array], timeout: float
     ) -> tuple[dict[str, Any], list[Array]]:
+        deadline.check_time()
         process = self._process if self._process and self.is_running else self._start()
         assert process.stdin and process.stdout
         expired = threading.Event()
@@ -50,7 +52,7 @@ class Child:
             expired.set()
             process.kill()
 
-        watchdog = threading.Timer(timeout, expire)
+        watchdog = threading.Timer(min(timeout, deadline.current().remaining + 0.01), expire)
         watchdog.daemon = True
         watchdog.start()
         try:
@@ -64,6 +66,7 @@ class Child:
             status = process.wait()
             self._collect_log()
             self.close()
+            deadline.check_time()  # Ctrl-C reaches the child too
             if expired.is_set():
                 raise ChildDied(Failure("timeout", f"no answer after {timeout:g} s")) from None
             if status == worker.OUT_OF_MEMORY or _cause(status) == "SIGKILL":  # as the kernel does for want of memory
