@@ -16,6 +16,7 @@ from reflite.backends.recorded import SecondModel
 from reflite.backends.source.dump import Dump
 from reflite.backends.source.onnx_model import OnnxModel
 from reflite.backends.source.python import SourceFunction, TorchModule, takes, torch_module_in
+from reflite.backends.source.tensorflow_model import TensorFlowModel, is_tensorflow_source
 from reflite.errors import UsageError
 from reflite.files import PathLike
 from reflite.model.format.read import load
@@ -29,7 +30,8 @@ Maker = TypeVar("Maker", bound=Callable[..., Backend])
 _ADDED: dict[str, Callable[..., Backend]] = {}
 _CHOICES = (
     "reference, builtin, xnnpack, a release (2.11.0, or 2.11.0:xnnpack), micro, litert-gpu[:fp32], reflite, "
-    "delegate:LIBRARY, replay:RELEASE, emulate:DELEGATE[:PRECISION], or an .npz, .onnx or .tflite file"
+    "delegate:LIBRARY, replay:RELEASE, emulate:DELEGATE[:PRECISION], "
+    "a SavedModel folder, or an .npy, .npz, .onnx, .keras or .tflite file"
 )
 
 
@@ -93,10 +95,12 @@ def backend_named(choice: BackendChoice, timeout: float = DEFAULT_TIMEOUT) -> Ba
         case ["emulate", delegate, *precision] if len(precision) < 2:
             return Local(Target.of(delegate=delegate, precision=next(iter(precision), None)))
     path = Path(choice)
-    if path.suffix.lower() == ".npz":
+    if path.suffix.lower() in (".npy", ".npz"):
         return Dump(path)
     if path.suffix.lower() == ".onnx":
         return OnnxModel(path, timeout)
+    if is_tensorflow_source(path):
+        return TensorFlowModel(path, timeout)
     if path.suffix.lower() == ".tflite" or path.is_file():
         return SecondModel(path.name, load(path))
     raise UsageError(f"There is no backend {text!r}. Choose {', '.join([*_ADDED, _CHOICES])}.")

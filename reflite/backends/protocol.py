@@ -38,6 +38,11 @@ class Matches:
     """The other side's tensors that were not."""
     notes: tuple[str, ...] = ()
     not_examined: tuple[str, ...] = ()
+    answers: Mapping[int, Array] = field(default_factory=dict)
+    """The other side's value for each output, in its own layout."""
+    moved_inputs: bool = False
+    """The other side took the inputs in another layout."""
+    shows_only_outputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Run:
     shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     """The shapes that it reached, even if it then failed."""
     matches: Matches | None = None
+    seconds: float = 0.0
+    """The processor time of the invoke, if the backend measures it."""
 
 
 class Backend:
@@ -86,6 +93,10 @@ class Backend:
 
     def fidelity_on(self, model: Model) -> Fidelity:
         return self.fidelity
+
+    def is_original_of(self, model: Model) -> bool:
+        """It computes in float what the model has quantized."""
+        return False
 
     def remembering(self) -> "Backend | None":
         """One like it whose runs are consecutive calls of one model, with its state kept. The caller closes it."""

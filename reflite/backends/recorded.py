@@ -8,6 +8,7 @@ from reflite.backends.protocol import Backend, Run
 from reflite.backends.stored import as_real, as_stored, computed_by_name
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import Array
+from reflite.model.binding import has_quantized_tensors
 from reflite.model.entries import alone
 from reflite.model.graph import ABSENT, Model, Subgraph
 from reflite.policy.nodes import Fidelity
@@ -35,6 +36,9 @@ class SecondModel(Backend):
 
     def fidelity_on(self, model: Model) -> Fidelity:
         return "exact" if self.is_stored_like(model) else "half"
+
+    def is_original_of(self, model: Model) -> bool:
+        return has_quantized_tensors(model) and not has_quantized_tensors(self._model)
 
     def is_stored_like(self, model: Model) -> bool:
         """With the same types and scales, nothing but a fault makes the two differ."""

@@ -26,8 +26,8 @@ Against = Annotated[
     str | None,
     typer.Option(
         metavar="WHAT",
-        help="reference (the default), builtin, xnnpack, litert-gpu, micro, a release (2.11.0), an .npz dump, "
-        "the .onnx source or another .tflite.",
+        help="reference (the default), builtin, xnnpack, litert-gpu, micro, a release (2.11.0), an .npy or .npz, "
+        "the source (.onnx, .keras or a SavedModel) or another .tflite.",
     ),
 ]
 Base = Annotated[str | None, typer.Option(metavar="WHAT", help="The first side of a diff. Default: reflite itself.")]

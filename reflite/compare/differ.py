@@ -1,6 +1,7 @@
 """Comparing two backends on one subgraph, a call at a time."""
 
 import math
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -8,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from reflite.backends.protocol import Backend, Failure, Matches, Run
+from reflite.backends.stored import as_real
 from reflite.compare import opinions
+from reflite.compare.answers import Answers
 from reflite.compare.bodies import Visit, stands_alone, visits
 from reflite.compare.localize import first_bad_node
 from reflite.compare.lockstep import NodePair, Tensors, cut_by_cut, lockstep
@@ -27,6 +30,7 @@ from reflite.model.layers import layer_of
 from reflite.model.nesting import keeps_state
 from reflite.policy.nodes import Tolerance, is_unseeded, operand_size
 from reflite.policy.outputs import Policy, Reading
+from reflite.policy.quality import Quality, is_rounding_noise, sample_loss
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
@@ -53,6 +57,8 @@ class Outcome:
     is_usable: bool = False
     """Some output holds more than NaN."""
     matches: Matches | None = None
+    outputs: dict[int, Array] = field(default_factory=dict)
+    """Ours, in a plain run."""
 
 
 class Differ(ExitStack):
@@ -82,6 +88,10 @@ class Differ(ExitStack):
         self._prepare([value.shape for value in inputs])
         outcome, theirs = Outcome(), self._their_tensors(inputs)
         self._compare_nodes(inputs, theirs, outcome)
+        if outcome.matches and self._programs:
+            self._compare_answers(inputs, outcome.matches, outcome)
+        if self.other.is_original_of(self.model) and self.tolerance.steps is None:
+            self._compare_quality(inputs, theirs, outcome)
         if theirs.failure:
             self._stop(self.other, theirs.failure, theirs.failed_node, outcome)
         if not outcome.found and not (self._remembering and self._calls):
@@ -135,6 +145,7 @@ class Differ(ExitStack):
             for tensor in outputs.intersection(total.gaps) if total and not is_random else ():
                 outcome.output_error = max(outcome.output_error or 0.0, _share(total, tensor))
             if total:
+                outcome.outputs |= _of(total.ours, sorted(outputs.intersection(total.ours)))
                 outcome.is_usable |= any(not is_all_nan(total.ours[t]) for t in outputs.intersection(total.ours))
                 if self.tolerance.fidelity == "half" and not is_random:
                     outcome.exceeds_bound |= self._exceeds_bound(total)
@@ -153,6 +164,53 @@ class Differ(ExitStack):
             )
         if any(map(is_unseeded, graph.nodes)):
             outcome.not_examined.append("the values of random ops without a seed, only their shapes and types")
+
+    def _compare_answers(self, inputs: Sequence[Array], matches: Matches, outcome: Outcome) -> None:
+        """Tensors are matched in any layout, but an app reads the outputs as they lie."""
+        if any(found.side or found.kind not in ("value", "shape") for found in outcome.found):
+            return
+        bound = self.tolerance.end_to_end(Gap(0.0))
+        related = Answers(self._tracer, inputs, outcome.outputs, matches, self.other.name, bound).relation()
+        if related is None:
+            return
+        is_inside = any(row.diverges and row.tensor not in self.model.main.outputs for row in outcome.rows)
+        if is_inside or not related.clears_nodes:
+            outcome.notes += [related.message] if outcome.found else []
+        elif not outcome.found or matches.shows_only_outputs or not self._only_moves(outcome.found[0].node):
+            outcome.found = [self._at(0, related.node, "relation", related.message)]
+            outcome.rows = [replace(row, own=None) if row.diverges else row for row in outcome.rows]
+        else:
+            outcome.found[0] = replace(outcome.found[0], message=f"{outcome.found[0].message}\n{related.message}")
+
+    def _only_moves(self, index: int | None) -> bool:
+        return index is not None and self.model.main.nodes[index].op in ("RESHAPE", "TRANSPOSE")
+
+    def _compare_quality(self, inputs: Sequence[Array], theirs: Tensors, outcome: Outcome) -> None:
+        """Every quantized node is off from its float original. The outputs say whether that matters."""
+        graph, policy = self.model.main, Policy(self.tolerance.share)
+        got = {t: as_real(value, graph, t) for t, value in outcome.outputs.items() if t in theirs}
+        got = {tensor: value for tensor, value in got.items() if value.dtype in FLOATS}
+        rows = [row for row in outcome.rows if row.own]
+        if len(got) < len(set(graph.outputs)) or not rows or any(found.kind != "value" for found in outcome.found):
+            return
+        plan = self._tracer.plan([value.shape for value in inputs])
+        is_kept = Quality([sample_loss("", plan, got, _of(theirs, list(got)), policy)], policy.tolerance).is_kept
+        harmful = [row for row in rows if row.own and row.own.error and not is_rounding_noise(row.own.snr_db)]
+        outcome.exceeds_bound = not is_kept
+        culprit: NodeDiff | None
+        if not is_kept:
+            culprit = harmful[0] if harmful else min(rows, key=lambda row: (row.own and row.own.snr_db) or math.inf)
+        elif policy.tolerance is None:
+            culprit = next((row for row in harmful if row.diverges), None)
+        else:
+            culprit = None
+        outcome.rows = [row if row is culprit else replace(row, allowed=sys.float_info.max) for row in outcome.rows]
+        outcome.found = []
+        if culprit and culprit.own:
+            noise = "" if culprit.own.snr_db is None else f", a signal-to-noise ratio of {culprit.own.snr_db:.0f} dB"
+            message = f"Given the same inputs, tensor {culprit.tensor} is off by {culprit.own}{noise}."
+            message += " `reflite explain --float-model` ranks the nodes by their share of the loss."
+            outcome.found = [self._at(0, culprit.index, "value", message)]
 
     def _exceeds_bound(self, pair: NodePair) -> bool:
         """What follows a choice is left to each node's own error, which near ties do not touch."""

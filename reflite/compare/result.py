@@ -48,7 +48,8 @@ class Divergence:
     """None if the fault belongs to the whole file."""
     op: str | None
     kind: str
-    """One of "value", "shape", "error", "crash", "timeout", or "hidden" if keeping every tensor hides it."""
+    """One of "value", "shape", "error", "crash", "timeout"; "hidden" if keeping every tensor hides it; or "relation" if
+    the expected answer is the model's in another form."""
     message: str
     subgraph: int = 0
     side: str | None = None
@@ -70,7 +71,7 @@ class Divergence:
     @property
     def place(self) -> str:
         if self.node is None:
-            return "no one node"
+            return "the outputs" if self.kind == "relation" else "no one node"
         what = ", ".join(filter(None, (self.op, self.layer)))
         return f"node {self.node}{f' of subgraph {self.subgraph}' if self.subgraph else ''} ({what})"
 

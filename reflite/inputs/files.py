@@ -51,6 +51,12 @@ def read_archive(path: Path) -> dict[str, Array]:
             return {name: _in_native_order(np.asarray(arrays[name])) for name in arrays.files}
 
 
+def read_array(path: Path) -> Array:
+    """The array of an .npy file."""
+    with _reading(path):
+        return _in_native_order(np.array(np.load(path, mmap_mode="r", allow_pickle=False)))
+
+
 def _in_native_order(value: Array) -> Array:
     return value.astype(value.dtype.newbyteorder("="), copy=False)
 

@@ -11,7 +11,7 @@ from reflite.kernels.contract import Op
 from reflite.kernels.dtypes import Array
 from reflite.kernels.shape import Shape
 from reflite.kernels.spec import Quantization, Spec
-from reflite.model.graph import ABSENT, Node, Tensor
+from reflite.model.graph import ABSENT, Model, Node, Tensor
 
 
 def declared(tensors: Sequence[Tensor], index: int) -> Spec:
@@ -106,3 +106,8 @@ def _flexbuffers() -> Any:
     from flatbuffers import flexbuffers
 
     return flexbuffers
+
+
+def has_quantized_tensors(model: Model) -> bool:
+    graphs = model.subgraphs
+    return any((t.quant or t.quant_details) and t.dtype.kind != "f" for graph in graphs for t in graph.tensors)

@@ -12,6 +12,14 @@ ESTIMATE_MARGIN = 1.6
 OUTPUT_STEPS = 12
 """A quantized output may be off by this many 8-bit steps, however few of its levels it uses."""
 
+# For a quantized model against its float original: RMS errors as shares of the RMS value, over all samples.
+QUANTIZATION_LOSS = 0.2
+"""A cosine of 0.98."""
+CENTRED_LOSS = 0.3
+"""For logits, after each row is centred."""
+CHANGED_CHOICES = 0.15
+"""The share of top choices that may change, beyond what chance explains."""
+
 # For a whole tensor, as shares of its peak.
 ROUNDING = 1e-5
 """What reordering a rewrite's float32 arithmetic may do."""

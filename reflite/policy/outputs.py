@@ -56,6 +56,8 @@ class Reading:
     """Generated inputs may make NaN where real ones do not, so what a runtime makes of those places says nothing."""
     ties_remain: bool = False
     """Near ties may have turned, so indices and flags count by the share that changes."""
+    counts_steps: bool = True
+    """A quantized output may always be some steps off. Not so where its own rounding is in question."""
     least_scales: Mapping[int, float] = field(default_factory=dict)
     """For outputs whose own values say too little of their scale."""
 
@@ -115,12 +117,13 @@ def _measured(plan: Plan, tensor: int, got: Array, wanted: Array, reading: Readi
             return Deviation(math.inf, "NaN or infinity in other places")
         got, wanted = np.where(finite, got, 0), np.where(finite, wanted, 0)
         parts = joined_parts(plan, tensor)
+        steps = _scale_of_steps(plan, tensor, wanted) if reading.counts_steps else 0.0
         return deviation(
             got,
             wanted,
             parts=parts if parts is not None and parts.shape == wanted.shape else None,
             logits=are_logits(plan, tensor),
-            least_scale=max(_scale_of_steps(plan, tensor, wanted), reading.least_scales.get(tensor, 0.0)),
+            least_scale=max(steps, reading.least_scales.get(tensor, 0.0)),
         )
 
 

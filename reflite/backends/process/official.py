@@ -104,7 +104,7 @@ class Official(Backend):
             failure = Failure("error", error.strip(), blamed_node(error))
         shapes = {index: tuple(shape) for index, shape in reply["shapes"]}
         self._partitions = reply.get("partitions")
-        return Run(dict(zip(reply["tensors"], values, strict=True)), failure, shapes)
+        return Run(dict(zip(reply["tensors"], values, strict=True)), failure, shapes, seconds=reply.get("seconds", 0.0))
 
     def _load_runtime(self) -> None:
         """Apart from any model, so that a slow or broken import is never taken for the model's fault."""

@@ -128,7 +128,9 @@ def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
         if request["invoke"]:
             for position, value in enumerate(inputs):
                 interpreter.set_tensor(details[position]["index"], _settable(value))
+            start = time.process_time()
             interpreter.invoke()
+            reply["seconds"] = time.process_time() - start
             for index in request["tensors"]:
                 if (result := _read(interpreter, index)) is not None:
                     values.append(result)

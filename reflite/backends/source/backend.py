@@ -102,7 +102,17 @@ class Source(Backend):
             for tensor, match in list(matcher.proved.items())[:1]
         ]
         notes += [*trace.notes, *self._rearranged(matcher, walk)]
-        return Matches({t: match.name for t, match in walk.matches.items()}, unmatched, tuple(notes), tuple(gaps))
+        names = {tensor: match.name for tensor, match in walk.matches.items()}
+        answers = {tensor: trace.tensors[names[tensor]] for tensor in graph.outputs if tensor in names}
+        return Matches(
+            names,
+            unmatched,
+            tuple(notes),
+            tuple(gaps),
+            {tensor: value for tensor, value in answers.items() if value.dtype.kind in "fiub"},
+            trace.moved_inputs,
+            shows_only_outputs=len(trace.tensors) <= len(graph.outputs),
+        )
 
     def _rearranged(self, matcher: Matcher, walk: Walk) -> Iterator[str]:
         """An app that reads an output as the source gives it would go wrong here, though the values agree."""

@@ -117,7 +117,9 @@ def _candidates(matcher: Matcher, walk: Walk, index: int, tensor: int) -> list[s
     names = [name for name, value in trace.tensors.items() if value.dtype in FLOATS]
     names.sort(key=lambda name: (trace.order[name] < start, abs(trace.order[name] - start)))
     own = trace.twins(walk.matches[tensor].name) if tensor in walk.matches else []
-    free = [name for name in names if name not in walk.claimed or name in own]
+    # If the right values only lie in the wrong order, a node that moves them is at fault, and not one that computes.
+    rearranged = own if matcher.only_moves(index) else []
+    free = [name for name in names if name not in walk.claimed or name in rearranged]
     same_size = [name for name in free if trace.tensors[name].size == ours.size][:_MOST_CANDIDATES]
     same_rank = [
         name for name in free if trace.tensors[name].ndim == ours.ndim and trace.tensors[name].size != ours.size

@@ -40,8 +40,9 @@ class OnnxModel(Source):
         for pick in range(min(max(map(len, choices), default=1), 2)):
             reply, arrays = self._ask({"run": True}, fed := [each[min(pick, len(each) - 1)] for each in choices])
             is_fixed = all(len(each) == 1 for each in choices)  # by the shapes that it declares
-            notes = [] if is_fixed else layout_notes(values, fed, self.name)
-            yield Trace(dict(zip(reply["names"], arrays, strict=True)), reply["outputs"], notes)
+            notes = layout_notes(values, fed, self.name)
+            tensors = dict(zip(reply["names"], arrays, strict=True))
+            yield Trace(tensors, reply["outputs"], [] if is_fixed else notes, bool(notes))
 
     def fidelity_on(self, model: Model) -> Fidelity:
         return "half" if self._ask({"run": False}, [])[0]["is_half"] else super().fidelity_on(model)

@@ -38,7 +38,7 @@ class SourceFunction(Source):
                 )
             ran = True
             notes = layout_notes(inputs.values(), layout.values(), self.name)
-            yield Trace(inner | result, self.outputs_among(list(result), model), notes)
+            yield Trace(inner | result, self.outputs_among(list(result), model), notes, bool(notes))
         if not ran:
             raise UsageError(
                 f"{self.name} fails on the model's inputs, so there is nothing to compare with: "

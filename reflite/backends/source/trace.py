@@ -23,6 +23,8 @@ class Trace:
     """Those that the model's outputs must equal, in order. A dump does not say."""
     notes: Sequence[str] = ()
     """What was done to the inputs for this run."""
+    moved_inputs: bool = False
+    """They were given in another layout."""
 
     @cached_property
     def order(self) -> dict[str, int]:
