@@ -20,12 +20,13 @@ class FoldedLayer:
 
     @classmethod
     def around(cls, layer: Operation) -> "FoldedLayer | None":
-        """Padding alone makes no chain, since folding it changes no rounding."""
+        """Padding alone makes no chain, since folding it changes no rounding. Nor does a fold that loses a shape."""
         before = [op for op in reversed(layer.before) if op.kind in ("add", "mul", "pad") and len(op.inputs) == 1]
         after = [op for op in layer.after if op.kind in ("add", "mul") and len(op.inputs) == 1]
-        return (
-            cls(layer.origin, tuple(before), tuple(after)) if any(op.kind != "pad" for op in before + after) else None
-        )
+        steps = [op for op in before + after if op.kind != "pad"]
+        if not steps or any(op.inputs[0].shape != op.outputs[0].shape for op in steps):
+            return None
+        return cls(layer.origin, tuple(before), tuple(after))
 
     @property
     def nodes(self) -> list[int]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from reflite.gpu_emulator.delegates import Delegate
 from reflite.gpu_emulator.graph.ir import GpuGraph, Operation, Value
-from reflite.gpu_emulator.graph.lowering import ELEMENTWISE, FAKE_QUANT, REDUCTIONS, reduced_axes
+from reflite.gpu_emulator.graph.lowering import ELEMENTWISE, FAKE_QUANT, reduced_axes
+from reflite.gpu_emulator.graph.selectors import fusions
 from reflite.gpu_emulator.shaders.context import Role
 from reflite.gpu_emulator.shaders.folding import FoldedLayer
 from reflite.patterns import Pattern, made_by, match
@@ -15,7 +16,6 @@ _HELPERS = ("const", "copy", "reshape", "split")
 _X = Pattern()
 _MEAN = made_by("mean", _X)
 _CENTERED = made_by("subtract", _X, _MEAN)
-_NORM = made_by("mul", _CENTERED, made_by("rsqrt", made_by("add", made_by("mean", made_by("square", _CENTERED)))))
 _MOMENTS = made_by("subtract", made_by("mean", made_by("square", _X)), made_by("square", _MEAN))
 _NORM_BY_MOMENTS = made_by("mul", _CENTERED, made_by("mul", made_by("rsqrt", made_by("add", _MOMENTS))))
 
@@ -28,8 +28,8 @@ def roles_in(graphs: Iterable[GpuGraph], delegate: Delegate, backend: str | None
             _fuse(members, last, roles)
         for operation in graph.operations():
             _note_rewrites(operation, roles)
-            if delegate.fuses_moments and (add := _added_input(operation, owed)):
-                _fuse([add], operation, roles)
+        for add, reduction in (fusion.members for fusion in fusions(graph, "added reduction")):
+            _fuse([add], reduction, roles)
         for operation in graph.operations():
             role = roles[operation.origin.index]
             if operation is role.operation or operation.kind == "tanh":
@@ -39,11 +39,12 @@ def roles_in(graphs: Iterable[GpuGraph], delegate: Delegate, backend: str | None
 
 def fused_norms(graph: GpuGraph, delegate: Delegate) -> Iterator[tuple[list[Operation], Operation]]:
     """The inner operations and the last one of each normalization that runs as one float32 kernel."""
+    for fusion in fusions(graph, "normalization"):
+        yield fusion.members[:-1], fusion.members[-1]
     owed = set(graph.outputs.values())
-    for last in graph.operations("mul"):
-        for pattern in (_NORM, _NORM_BY_MOMENTS) if delegate.fuses_moments else (_NORM,):
-            if members := _match(last, pattern, owed):
-                yield members, last
+    for last in graph.operations("mul") if delegate.fuses_moments else ():
+        if members := _match(last, _NORM_BY_MOMENTS, owed):
+            yield members, last
 
 
 def _note_rewrites(operation: Operation, roles: dict[int, Role]) -> None:
@@ -65,20 +66,6 @@ def _fuse(members: list[Operation], last: Operation, roles: dict[int, Role]) -> 
         role = roles[member.origin.index]
         role.wide_inputs |= inner
         role.inside_kernel, role.ends_kernel = member is not last, member is last
-
-
-def _added_input(operation: Operation, owed: set[Value]) -> Operation | None:
-    """LiteRT's reductions can add two tensors as they read them."""
-    node = operation.origin
-    window = node.options.get("filter_height"), node.options.get("filter_width")
-    is_global = node.op == "AVERAGE_POOL_2D" and window == node.input(0).shape[1:3] and node.output.shape[1:3] == (1, 1)
-    if operation.kind not in REDUCTIONS and not (is_global and operation.kind == "pooling_2d"):
-        return None
-    value = operation.inputs[0]
-    add = value.producer
-    if add is None or add.kind != "add" or len(value.readers) > 1 or value in owed:
-        return None
-    return add if [operand.shape for operand in add.inputs] == [value.shape] * 2 else None
 
 
 def _match(last: Operation, pattern: Pattern, owed: set[Value]) -> list[Operation]:

@@ -8,6 +8,7 @@ import numpy as np
 from reflite.gpu_emulator import delegates as d
 from reflite.gpu_emulator.graph.ir import GpuGraph
 from reflite.gpu_emulator.graph.layout import has_stray_batch
+from reflite.gpu_emulator.graph.selectors import fusions
 from reflite.gpu_emulator.shaders.fusion import is_linked
 from reflite.gpu_emulator.shaders.half import OVERFLOWS_AT
 from reflite.gpu_emulator.shaders.replay import AtTheEdge
@@ -37,8 +38,18 @@ _IN_THE_APP = "Cut the node off, and reinterpret the bytes in the app."
 _SO = "so its shader does not compile"
 
 _infinite_pad = partial(
-    unwritten, "infinite-pad", "PADV2", safe="Pad with a value within 65504, or with capping an infinite one."
+    wrong_graph,
+    "infinite-pad",
+    "PADV2",
+    replay=NOTHING_RUNS,
+    safe="Pad with a value within 65504, or with capping an infinite one.",
 )
+
+
+def _pads(graph: GpuGraph) -> Iterator[tuple[int, float]]:
+    """The node and the value of each that has a shader. One that is folded into the next op has none."""
+    folded = [fusion.members[0] for fusion in fusions(graph, "padded sum")]
+    return ((pad.origin.index, pad_value(pad.origin)) for pad in graph.operations("pad") if pad not in folded)
 
 
 @_infinite_pad(
@@ -46,8 +57,8 @@ _infinite_pad = partial(
     says="an infinite pad value zeroes the output, unless infinite_float_capping is on",
     example=lambda b: b.one("MAXIMUM", b.op("PADV2", b.ramp(1, 2, 2, 4), MARGINS, np.float32("-inf")), [-3.0]),
 )
-def _infinite_value(node: NodeView) -> str | None:
-    return f"it pads with {value}, so its shader does not compile" if np.isinf(value := pad_value(node)) else None
+def _infinite_value(graph: GpuGraph) -> Iterator[Occurrence]:
+    return (Occurrence(node, f"it pads with {value}, {_SO}") for node, value in _pads(graph) if np.isinf(value))
 
 
 @_infinite_pad(
@@ -55,9 +66,10 @@ def _infinite_value(node: NodeView) -> str | None:
     says="in float16, a finite pad value beyond its range zeroes the output",
     example=lambda b: b.one("MAXIMUM", b.op("PADV2", b.ramp(1, 2, 2, 4), MARGINS, np.float32(-1e5)), [-3.0]),
 )
-def _huge_value(node: NodeView) -> str | None:
-    is_huge = OVERFLOWS_AT <= abs(value := pad_value(node)) < np.inf
-    return f"it pads with {value:g}, so its shader does not compile in float16" if is_huge else None
+def _huge_value(graph: GpuGraph) -> Iterator[Occurrence]:
+    for node, value in _pads(graph):
+        if OVERFLOWS_AT <= abs(value) < np.inf:
+            yield Occurrence(node, f"it pads with {value:g}, {_SO} in float16")
 
 
 @unwritten(
