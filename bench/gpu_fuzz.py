@@ -15,8 +15,6 @@ from pathlib import Path
 
 from bench.gpu_patterns import PATTERNS, near_a_pattern
 from bench.gpu_regions import regions
-from reflite.model.graph import Model
-from reflite.targets.defects.examples import Reproducer
 from reflite.assessment.assess import assess
 from reflite.assessment.budget import Budget
 from reflite.backends.local import Local
@@ -25,8 +23,10 @@ from reflite.backends.protocol import Run
 from reflite.fuzz.examples import Example, Scope, sketched
 from reflite.fuzz.generators.choices import Recorded
 from reflite.inputs.feed import feeds_for
+from reflite.model.graph import Model
 from reflite.policy.outputs import Policy, Reading
 from reflite.runtime.program import Program
+from reflite.targets.defects.examples import Reproducer
 from reflite.targets.target import Target
 
 TARGET = Target(delegate="litert-gpu", precision="fp32")

@@ -220,7 +220,7 @@ def attention(b: Sketch) -> Ref:
     queries, keys, values = (b.x(*stack, tokens, depth) for _ in range(3))
     scores = b.op("MUL", b.op("BATCH_MATMUL", queries, keys, adj_y=True), np.float32(0.4))
     mask = np.triu(np.full((tokens, tokens), b.pick(-1e4, -1e9, np.finfo(FLOAT32).min, -np.inf), FLOAT32), 1)
-    mask = mask.reshape(b.vary([1] * len(stack), []) + [tokens, tokens])
+    mask = mask.reshape(*b.vary([1] * len(stack), []), tokens, tokens)
     scores = b.op("ADD", scores, b.vary(lambda: mask, lambda: b.noise(tokens))())
     return b.op("BATCH_MATMUL", b.op("SOFTMAX", scores, beta=1.0), values)
 

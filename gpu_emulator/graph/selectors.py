@@ -25,7 +25,12 @@ class Fusion(NamedTuple):
 
 def fusions(graph: GpuGraph, *kinds: str) -> Iterator[Fusion]:
     """Those of these kinds, or all. OpenGL has none."""
-    selectors = (_correlation, _normalization, _padded_sum, *([_added_reduction] if graph.delegate.fuses_moments else []))
+    selectors = (
+        _correlation,
+        _normalization,
+        _padded_sum,
+        *([_added_reduction] if graph.delegate.fuses_moments else []),
+    )
     taken: set[Operation] = set()
     for first in graph.operations("slice", "mean", "pad", "add"):
         if first not in taken and (found := next(filter(None, (each(first) for each in selectors)), None)):

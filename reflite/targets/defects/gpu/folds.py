@@ -25,7 +25,7 @@ def _constant_steps(folded: list[Operation]) -> list[Operation]:
     says="a constant that adds an axis or widens one channel is folded into a layer, and the change of shape is lost",
     safe="RESHAPE or TILE the computed operand to the result's shape first.",
     workaround=unfusing.with_the_broadcast_spelled_out,
-    example=lambda b: b.one("MUL", b.op("FULLY_CONNECTED", b.ramp(3, 4), noise(5, 4)), noise(1, 1, 5)),
+    example=lambda b: b.one("CONV_2D", b.op("MUL", b.ramp(1, 2, 2, 1), noise(1, 1, 1, 3)), noise(4, 1, 1, 3), noise(4)),
     **known("read", "measured"),
 )
 def _folded_broadcast(graph: GpuGraph) -> Iterator[Occurrence]:

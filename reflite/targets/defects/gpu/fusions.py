@@ -1,6 +1,6 @@
-"""What follows when several operations get one kernel. `graph/selectors.py` and `graph/linking.py` have the conditions."""
+"""What follows when several operations get one kernel. `graph/` has the selectors and the linking."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -19,8 +19,10 @@ from reflite.targets.defects.examples import ExampleBuilder, Reproducer
 from reflite.targets.defects.gpu.accelerator_shaders import NOTHING_RUNS
 from reflite.targets.defects.gpu.declare import ON_LITERT, OPENCL, blank, failing_graph, noise, pad_value, wrong_graph
 
+Affects = Callable[[GpuGraph], Iterator[Occurrence]]
 
-def _on_both(code: str, *ops: str, **more: Any) -> Any:
+
+def _on_both(code: str, *ops: str, **more: Any) -> Callable[[Affects], Affects]:
     """The accelerator descends from the classic delegate's OpenCL backend, and has its selectors."""
     read = wrong_graph(code, *ops, on=OPENCL, evidence="read", **more)
     measured = wrong_graph(code, *ops, on=ON_LITERT, **more)
@@ -183,7 +185,7 @@ def _slopes_collide(graph: GpuGraph) -> Iterator[Occurrence]:
     says="a kernel that broadcasts its first operand does not compile if a linked comparison or CAST ends it",
     safe="TILE the first operand to the result's shape.",
     workaround=unfusing.with_the_broadcast_spelled_out,
-    example=lambda b: b.one("LESS", b.op("SUB", b.ramp(1, 1, 3, 1), b.ramp(1, 1, 1, 4)), np.float32(0)),
+    example=lambda b: b.one("LESS", b.op("SUB", b.ramp(1, 1, 3, 1), b.ramp(1, 1, 3, 4)), b.ramp(1, 1, 3, 4)),
 )
 def _broadcast_changes_type(graph: GpuGraph) -> Iterator[Occurrence]:
     """It holds its result in the type of its output, which linking changes."""

@@ -22,7 +22,9 @@ _TOO_LOW = 1.4e9
 _FEW_ROWS = 256
 _PASS_A_MASK_ON = (
     *d.SELECTS,
-    *d.ops("ADD SUB MUL MINIMUM BROADCAST_TO CONCATENATION EXPAND_DIMS PADV2 RESHAPE SLICE STRIDED_SLICE TILE TRANSPOSE"),
+    *d.ops(
+        "ADD SUB MUL MINIMUM BROADCAST_TO CONCATENATION EXPAND_DIMS PADV2 RESHAPE SLICE STRIDED_SLICE TILE TRANSPOSE"
+    ),
 )
 
 
@@ -80,7 +82,7 @@ _in_each_precision(
     safe="A mask of -1e4 is safe.",
     workaround=unfusing.with_bounded_logits,
     replay=_without_a_maximum,
-    example=lambda b: b.one("SOFTMAX", b.op("ADD", b.ramp(1, 2, 4, 4), np.float32([0, 0, 0, -np.inf])), beta=1.0),
+    example=lambda b: b.one("SOFTMAX", b.op("ADD", b.ramp(1, 2, 4, 4), [0.0, 0.0, 0.0, -np.inf]), beta=1.0),
 )
 
 
@@ -109,5 +111,7 @@ _in_each_precision(
     safe="Reduce along another axis, or mask with -1e4.",
     workaround=unfusing.reduced_as_columns,
     replay=_with_groups_spoiled,
-    example=lambda b: b.one("REDUCE_MAX", b.op("ADD", b.fed(noise(1, 8)), np.float32([0, 0, 0, 0, -np.inf, 3, 0, 0])), [1]),
+    example=lambda b: b.one(
+        "REDUCE_MAX", b.op("ADD", b.fed(noise(1, 8)), [0.0, 0.0, 0.0, 0.0, -np.inf, 3.0, 0.0, 0.0]), [1]
+    ),
 )
