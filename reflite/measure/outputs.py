@@ -21,16 +21,25 @@ class Deviation(NamedTuple):
 
 
 def deviation(
-    got: Array, wanted: Array, *, parts: Array | None = None, logits: bool = False, least_scale: float = 0.0
+    got: Array,
+    wanted: Array,
+    *,
+    parts: Array | None = None,
+    logits: bool = False,
+    least_scale: float = 0.0,
+    outlier_weight: float = 1.0,
 ) -> Deviation:
-    """The worst of the ways to read two finite tensors. `parts` numbers the piece that each value was joined from."""
+    """The worst of the ways to read two finite tensors. `parts` numbers the piece that each value was joined from.
+
+    `outlier_weight` is how much the single worst value counts.
+    """
     difference, sizes = np.abs(got - wanted), np.abs(wanted)
     if not difference.any():
         return Deviation(0.0)
     peak = max(float(sizes.max()), least_scale, SMALLEST_SCALE)
     # A score near 0 is still read on a scale of 1, so no piece gets a smaller scale than that.
     floor = max(min(peak, 1.0), least_scale)
-    found = [Deviation(float(difference.max()) / peak), _by_length(difference, sizes, least_scale)]
+    found = [Deviation(outlier_weight * float(difference.max()) / peak), _by_length(difference, sizes, least_scale)]
     if peak > floor:
         found += _by_channel(difference, sizes, floor)
         found += _by_part(difference, sizes, parts, floor)

@@ -7,6 +7,8 @@ FLOAT32_OUTPUT = 2e-3
 FLOAT16_OUTPUT = 0.04
 QUANTIZED_OUTPUT = 0.05
 """Where a quantized rounding moves or goes. In float16, the two add up."""
+PIXEL_WEIGHT = 0.5
+"""At the steep edges of a mask or an image, float16 moves single pixels far more than all others."""
 ESTIMATE_MARGIN = 1.6
 """An estimate of float16's error may be off by this factor."""
 OUTPUT_STEPS = 12

@@ -124,7 +124,13 @@ def _measured(plan: Plan, tensor: int, got: Array, wanted: Array, reading: Readi
             parts=parts if parts is not None and parts.shape == wanted.shape else None,
             logits=are_logits(plan, tensor),
             least_scale=max(steps, reading.least_scales.get(tensor, 0.0)),
+            outlier_weight=bounds.PIXEL_WEIGHT if reading.float16 and parts is None and _is_a_map(wanted) else 1.0,
         )
+
+
+def _is_a_map(value: Array) -> bool:
+    """An image, a mask or a heatmap."""
+    return value.ndim == 4 and sorted(value.shape)[-2] >= 16
 
 
 def _as_choices(got: Array, wanted: Array, reading: Reading) -> Deviation:

@@ -94,3 +94,13 @@ def test_the_worst_effect_decides():
     effects = ["none", "slow", "unknown", "wrong", "fails"]
     assert [result_of(effects[: n + 1]) for n in range(5)] == ["right", "right", "unknown", "wrong", "fails"]
     assert worst_result(["right", "fails", "wrong"]) == "fails"
+
+
+def test_one_pixel_of_a_mask_may_be_twice_as_far_off_in_float16():
+    model, wanted = chain([1, 16, 16, 1], node("ABS")), np.ones((1, 16, 16, 1), np.float32)
+    edge = np.eye(256, 1, dtype=np.float32).reshape(wanted.shape)
+    assert [judged(model, wanted - off * edge, wanted, float16=True).exceeds_bound for off in (0.07, 0.09)] == [
+        False,
+        True,
+    ]
+    assert judged(model, wanted - 0.003 * edge, wanted).exceeds_bound
