@@ -16,7 +16,8 @@ from reflite.gpu_emulator.stages.decide import Delegation
 from reflite.gpu_emulator.view import NodeView, is_real
 from reflite.kernels.contract import OPS, Op
 from reflite.kernels.dtypes import FLOAT16, INT16
-from reflite.model.graph import Model
+from reflite.model.graph import Model, Node
+from reflite.model.nesting import reachable
 from reflite.runtime.program import Program
 
 
@@ -47,17 +48,29 @@ class Emulator:
         self.nodes = [node for node in self._runnable if any(is_real(operand.spec) for operand in node.operands)]
         """The delegated nodes whose arithmetic can differ from the CPU's."""
         self.roles = roles_in(self.delegation.graphs, self.delegate, self.verdict.backend)
+        self._callees = {
+            called.verdict.subgraph: Emulator(model, called, profile, device, caps_infinity, estimates)
+            for called in delegation.called
+        }
+        self.callers = {
+            index: busy
+            for index, node in enumerate(model.main.nodes if self._callees else ())
+            if (busy := self._busy_callees(node))
+        }
+        """The nodes that call subgraphs with arithmetic on the GPU, each with those. Such a node stands for them."""
+
+    def _busy_callees(self, node: Node) -> list[int]:
+        called = (number for callee in node.called_subgraphs for number in reachable(self.model, callee))
+        return [number for number in called if number in self._callees and self._callees[number].nodes]
 
     def program(
         self, precision: str, keep_float32: Collection[int] = (), watch: Watch | None = None, *, defects: bool = False
     ) -> Program:
         """Without `defects` it shows the GPU's rounding alone."""
         overrides = self._kernels(precision, set(keep_float32), watch, defects)
-        for called in self.delegation.called:
-            inner = Emulator(
-                self.model, called, self.profile.name, self.gpu.device, self.gpu.caps_infinity, self.estimates
-            )
-            overrides |= inner._kernels(precision, set(), None, defects)
+        exact = {number for index in keep_float32 for number in self.callers.get(index, ())}
+        for number, callee in self._callees.items():
+            overrides |= callee._kernels("fp32" if number in exact else precision, set(), watch, defects)
         return Program(self.model, OPS, overrides)
 
     def _kernels(self, precision: str, kept: set[int], watch: Watch | None, defects: bool) -> dict[tuple[int, int], Op]:

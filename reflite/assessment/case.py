@@ -4,13 +4,14 @@ import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
-from itertools import permutations
+from itertools import permutations, takewhile
 from typing import TYPE_CHECKING
 
 from reflite.assessment.budget import Budget
 from reflite.assessment.reference import Observation, Reference, observe, work_of
 from reflite.inputs.feed import Call, Feed
 from reflite.issues.finding import Chain, Finding
+from reflite.kernels.dtypes import Array
 from reflite.logs.claims import Claim, Log
 from reflite.measure.coverage import Tally
 from reflite.model.graph import Model, Subgraph
@@ -129,9 +130,14 @@ class Case:
 
         def compute() -> "Blame":
             emulator = variant.emulator(self.model, [value.shape for value in call.arrays])
-            return blame(emulator, call.arrays, variant.precision or "fp16", progress)[0]
+            return blame(emulator, call.arrays, variant.precision or "fp16", progress, self.calls_before(call))[0]
 
         return self.reference.once(self.feed, ("blame", variant, call.name, self.seed), compute)
+
+    def calls_before(self, call: Call) -> list[Sequence[Array]]:
+        """The inputs of the calls whose state it goes on with."""
+        calls = (sample.call for sample in self.observed.samples()) if self.feed.keeps_state else ()
+        return [each.arrays for each in takewhile(lambda each: each.name != call.name, calls)]
 
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # plans hold kernels, and are made again

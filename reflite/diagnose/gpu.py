@@ -17,7 +17,7 @@ from reflite.measure.coverage import Coverage
 from reflite.model.entries import Entry
 from reflite.model.format.read import ModelSource, load
 from reflite.policy.outputs import Policy
-from reflite.precision.blame import Blame
+from reflite.precision.blame import Blame, after
 from reflite.precision.constants import ConstantFault, constant_faults
 from reflite.precision.expectation import Setting, settings
 from reflite.precision.keep_float32 import Keep, search
@@ -148,7 +148,7 @@ def _survey(part: Part, progress: Progress | None) -> GpuSurvey:
     )
     if not target.uses_float16:
         return survey
-    if case.verdict.error or not case.verdict.delegated:
+    if case.verdict.error or not (case.verdict.delegated or case.verdict.delegates_bodies):
         return replace(survey, not_run="no node runs on the GPU")
     survey = replace(survey, constants=constant_faults(target.emulator(case.model, case.feed.shapes)))
     try:
@@ -166,8 +166,9 @@ def _with_blame(survey: GpuSurvey, part: Part, progress: Progress | None) -> Gpu
     blame, keep = case.blame(variant, call, progress), None
     if case.policy.tolerance is not None:
         emulator = variant.emulator(case.model, [value.shape for value in call.arrays])
-        wanted = emulator.program("fp32").run(call.arrays)
-        keep = search(emulator, call.arrays, blame, wanted, case.policy.tolerance, progress)
+        earlier = case.calls_before(call)
+        wanted = after(emulator.program("fp32"), earlier).run(call.arrays)
+        keep = search(emulator, call.arrays, blame, wanted, case.policy.tolerance, progress, earlier)
     all_nan = not case.observed.usable and case.observed.not_finite is not None
     return replace(
         survey, blame=blame, keep=keep, random_inputs=case.feed.is_random, device=variant.device, all_nan=all_nan

@@ -1,7 +1,7 @@
 """Where float16 goes wrong: the first node to leave its range, each node's own error, and what to keep in float32."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,12 +10,15 @@ from reflite.compare.lockstep import NodePair, Streamed, lockstep
 from reflite.gpu_emulator.emulate import Emulator
 from reflite.gpu_emulator.shaders.half import LARGEST, OVERFLOWS_AT, VANISHES_AT, Watch
 from reflite.gpu_emulator.view import is_real
+from reflite.kernels.contract import State
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import real_values
 from reflite.measure.gap import real_error
 from reflite.policy.outputs import OutputError, Policy, Reading
+from reflite.runtime.program import Program
 from reflite.runtime.steps import Progress
 
+Calls = Sequence[Sequence[Array]]
 _PLACES = {"input": "its input", "constant": "its constants", "accumulator": "its accumulator", "result": "its result"}
 
 
@@ -74,15 +77,23 @@ def blame(
     inputs: Sequence[Array],
     precision: str,
     progress: Progress | None = None,
+    earlier: Calls = (),
 ) -> tuple[Blame, list[Array]]:
-    """Compare a precision with the same delegate in float32. Also returns the outputs in float32."""
+    """Compare a precision with the same delegate in float32. Also returns the outputs in float32.
+
+    The `earlier` calls build up the model's state, in each precision by itself.
+    """
     graph, watch = emulator.model.main, Watch()
-    on_gpu, exact = {node.index for node in emulator.nodes}, emulator.program("fp32")
+    on_gpu, exact = {node.index for node in emulator.nodes}.union(emulator.callers), emulator.program("fp32")
+    exact_state, own_state = (after(emulator.program(each), earlier).state for each in ("fp32", precision))
     faults: dict[str, Fault | None] = {}
     nodes, got, wanted = [], dict(zip(graph.inputs, inputs, strict=True)), dict[int, Array]()
     for follow in (True, False):
+        half = emulator.program(precision, watch=watch)
+        half.state.update(exact_state if follow else own_state)
         exact.state.clear()
-        for pair in lockstep(emulator.program(precision, watch=watch), inputs, Streamed(exact, inputs), follow=follow):
+        exact.state.update(exact_state)
+        for pair in lockstep(half, inputs, Streamed(exact, inputs), follow=follow):
             site = pair.site
             if site.index in on_gpu and follow:
                 errors = (real_error(pair.ours[t], pair.theirs[t], site.plan.specs[t].quant) for t in pair.ours)
@@ -97,10 +108,33 @@ def blame(
             watch.peaks.clear()
             if progress:
                 progress(site.index + (0 if follow else len(graph.nodes)), 2 * len(graph.nodes))
+    if (overflow := faults.get("overflow")) and overflow.node in emulator.callers:
+        faults["overflow"] = _inside_callee(overflow, emulator, precision, inputs, own_state)
     unchanged = exact.start(inputs)  # an output may be an input or a constant
     sides = [[side[t] if t in side else unchanged.read(t) for t in graph.outputs] for side in (got, wanted)]
     ordered = tuple(sorted(filter(None, faults.values()), key=lambda fault: fault.node))
     return Blame(precision, emulator.profile.name, ordered, tuple(nodes), output_errors(emulator, *sides)), sides[1]
+
+
+def after(program: Program, calls: Calls) -> Program:
+    """With the state that these calls leave behind."""
+    for arrays in calls:
+        program.run(arrays)
+    return program
+
+
+def _inside_callee(fault: Fault, emulator: Emulator, precision: str, inputs: Sequence[Array], state: State) -> Fault:
+    """The overflow of a calling node, with the node of its subgraphs that has it first."""
+    watch = Watch()
+    program = emulator.program(precision, watch=watch)
+    program.state.update(state)
+    for step in program.steps(program.start(inputs)):
+        if places := [place for place in _PLACES if watch.peaks.get(place, 0.0) >= OVERFLOWS_AT]:
+            place, value = places[0], watch.peaks[places[0]]
+            inner = f"node {step.number} ({step.node.op}) of subgraph {step.subgraph}"
+            text = f"it runs {inner}, where {value:.6g} in {_PLACES[place]} is beyond float16's {LARGEST:g}"
+            return replace(fault, place=place, value=value, text=text)
+    return fault
 
 
 def output_errors(emulator: Emulator, got: Sequence[Array], wanted: Sequence[Array]) -> tuple[OutputError, ...]:

@@ -7,7 +7,7 @@ from reflite.gpu_emulator.emulate import Emulator
 from reflite.kernels.dtypes import Array
 from reflite.minimize import few_that_suffice
 from reflite.policy.nodes import require_tolerance
-from reflite.precision.blame import Blame, output_errors
+from reflite.precision.blame import Blame, Calls, after, output_errors
 from reflite.runtime.steps import Progress
 
 MOST_RUNS = 32
@@ -29,6 +29,7 @@ def search(
     wanted: Sequence[Array],
     tolerance: float,
     progress: Progress | None = None,
+    earlier: Calls = (),
 ) -> Keep:
     """Take the worst nodes until that is enough, then drop those that were not needed. Small, but not the smallest."""
     require_tolerance(tolerance)
@@ -40,7 +41,7 @@ def search(
         if (key := frozenset(nodes)) not in errors:
             if len(errors) - known >= MOST_RUNS:
                 return False
-            got = emulator.program(blame.precision, key).run(inputs)
+            got = after(emulator.program(blame.precision, key), earlier).run(inputs)
             errors[key] = max((output.error for output in output_errors(emulator, got, wanted)), default=0.0)
             if progress:
                 progress(len(errors) - known, MOST_RUNS)

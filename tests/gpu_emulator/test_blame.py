@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from reflite.diagnose.gpu import gpu
+from reflite.kernels.dtypes import RESOURCE
+from reflite.kernels.shape import Shape
+from reflite.kernels.spec import Spec
 from tests.gpu_emulator.asking import blame, check_constants, emulated_program
-from tests.gpu_emulator.graphs import IMAGE, built, inputs_of
+from tests.gpu_emulator.graphs import IMAGE, Net, built, inputs_of
 
 
 def filled(value, shape=IMAGE):
@@ -101,3 +104,43 @@ CONSTANTS = {
 @pytest.mark.parametrize(("make", "want"), CONSTANTS.values(), ids=CONSTANTS)
 def test_constants(make, want):
     assert [(fault.kind, fault.node, fault.value) for fault in check_constants(built(make))] == want
+
+
+def squaring_loop():
+    """x becomes (x + 0)^2, three times."""
+    b = Net()
+    count, x = b.constant(np.int32(0)), b.x(1, 4)
+    test, body = b.subgraph("test"), b.subgraph("body")
+    step, _ = test.input("step", [], np.int32), test.input("x", [1, 4])
+    test.returns(test.op("LESS", step, np.int32(3)))
+    step, value = body.input("step", [], np.int32), body.input("x", [1, 4])
+    squared = body.op("SQUARE", body.op("ABS", value))
+    body.returns(body.op("ADD", step, np.int32(1)), squared)
+    made = b.ops("WHILE", count, x, outputs=[count.spec.like([]), x.spec], cond_subgraph_index=1, body_subgraph_index=2)
+    return b.build(made[1])
+
+
+def test_an_overflow_in_a_loop_is_named_and_kept_in_float32():
+    survey = gpu(squaring_loop(), filled(5, (1, 4)), precision="fp16", tolerance=0.01)
+    fault = survey.blame.first("overflow")
+    assert (survey.expect, fault.op, fault.value, survey.keep.nodes) == ("wrong", "WHILE", 5**8, (fault.node,))
+    assert "node 1 (SQUARE) of subgraph 2" in fault.text
+    assert gpu(squaring_loop(), filled(2, (1, 4)), precision="fp16").expect == "right"
+
+
+def test_an_overflow_that_the_state_builds_up_is_found():
+    b = Net()
+    handle = b.ops("VAR_HANDLE", outputs=[Spec(RESOURCE, Shape(()))], shared_name="total")[0]
+    start = b.subgraph("start")
+    again = start.ops("VAR_HANDLE", outputs=[Spec(RESOURCE, Shape(()))], shared_name="total")[0]
+    start.ops("ASSIGN_VARIABLE", again, np.zeros((1, 4), np.float32), outputs=[])
+    start.returns()
+    b.ops("CALL_ONCE", outputs=[], init_subgraph_index=1)
+    total = b.op("ADD", b.op("READ_VARIABLE", handle, dtype=np.float32, shape=[1, 4]), b.x(1, 4))
+    b.ops("ASSIGN_VARIABLE", handle, total, outputs=[])
+    model, options = b.build(total), {"precision": "fp16", "tolerance": 0.01}
+    assert gpu(model, samples=[filled(3e4, (1, 4))] * 2, **options).expect == "right"
+    survey = gpu(model, samples=[filled(3e4, (1, 4))] * 3, **options)
+    fault = survey.blame.first("overflow")
+    assert (survey.expect, fault.op, fault.value, survey.keep.nodes) == ("wrong", "ADD", 9e4, (fault.node,))
+    assert "float16-overflow" in [finding.code for finding in survey.findings]

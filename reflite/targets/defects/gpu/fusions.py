@@ -12,7 +12,7 @@ from reflite.gpu_emulator.graph.linking import is_linkable, linked_after, linked
 from reflite.gpu_emulator.graph.lowering import ELEMENTWISE, reduced_axes
 from reflite.gpu_emulator.graph.selectors import Branch, Fusion, branches_of, fusions
 from reflite.gpu_emulator.shaders.replay import AtTheEdge, Call
-from reflite.kernels.dtypes import Array
+from reflite.kernels.dtypes import FLOAT32, Array
 from reflite.rewrites import detours, unfusing
 from reflite.targets.defects.defect import Occurrence
 from reflite.targets.defects.examples import ExampleBuilder, Reproducer
@@ -178,6 +178,12 @@ def _slopes_collide(graph: GpuGraph) -> Iterator[Occurrence]:
                 yield Occurrence(later.origin.index, text)
 
 
+def _threshold(b: ExampleBuilder) -> Reproducer:
+    x = b.ramp(1, 1, 3, 4)
+    is_above = b.op("LESS", b.op("SUB", b.ramp(1, 1, 3, 1), x), np.float32(0))
+    return b.one("SELECT_V2", is_above, x, np.float32(0), dtype=FLOAT32)
+
+
 @failing_graph(
     "broadcast-changes-type",
     on=OPENCL,
@@ -185,7 +191,7 @@ def _slopes_collide(graph: GpuGraph) -> Iterator[Occurrence]:
     says="a kernel that broadcasts its first operand does not compile if a linked comparison or CAST ends it",
     safe="TILE the first operand to the result's shape.",
     workaround=unfusing.with_the_broadcast_spelled_out,
-    example=lambda b: b.one("LESS", b.op("SUB", b.ramp(1, 1, 3, 1), b.ramp(1, 1, 3, 4)), b.ramp(1, 1, 3, 4)),
+    example=_threshold,
 )
 def _broadcast_changes_type(graph: GpuGraph) -> Iterator[Occurrence]:
     """It holds its result in the type of its output, which linking changes."""
