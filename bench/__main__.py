@@ -5,10 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import reflite
 from bench import models
+from bench.floor import floor_and_time
+from bench.full_size import measure_check
 from bench.processes import REFLITE, cost_of
 from bench.speed import HEADER
 
@@ -32,6 +35,20 @@ def speed(scratch: Path, folder: Path | None) -> None:
             if done.returncode:
                 print(f"{path.stem}: not timed: {(done.stderr.strip().splitlines() or ['it crashed'])[-1]}", flush=True)
                 break
+
+
+def floor(scratch: Path, folder: Path | None) -> None:
+    """The least time in which NumPy can run a quantized model's layers, and reflite's time, on one thread."""
+    built = {"mobilenet_224_int8": lambda: models.mobilenet(quantized=True), "transformer_decode_step": models.decoder}
+    given = {path.stem: partial(reflite.load, path) for path in sorted(folder.glob("*.tflite"))} if folder else {}
+    for name, make in (given or built).items():
+        least, taken = floor_and_time(make())
+        print(f"{name[-36:]:38}{least * 1e3:8.2f} ms{taken * 1e3:8.2f} ms{least / taken:6.0%}", flush=True)
+
+
+def check(scratch: Path, folder: Path | None) -> None:
+    """One XNNPACK inference; the default `check` on 1 and on 12 samples, in inferences; and its private memory."""
+    measure_check(scratch)
 
 
 def start(scratch: Path, folder: Path | None) -> None:
@@ -108,7 +125,7 @@ def counts(scratch: Path, folder: Path | None) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, start, scale, repair, large, activations, counts)}
+    parts = {part.__name__: part for part in (speed, floor, check, start, scale, repair, large, activations, counts)}
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all)")
     parser.add_argument("--models", type=Path, metavar="FOLDER", help="time these models instead of built ones")

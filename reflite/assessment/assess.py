@@ -26,6 +26,7 @@ from reflite.model.entries import entries
 from reflite.model.graph import Model
 from reflite.plugins import import_all
 from reflite.policy.outputs import Policy
+from reflite.runtime.sharing import sharing_results
 from reflite.targets.names import label_of
 from reflite.targets.releases import CURRENT
 from reflite.targets.target import Target
@@ -138,9 +139,12 @@ def assess(
     return Assessment(model, (part, *(_examined(replace(later, feed=feed)) for feed in feeds[1:])))
 
 
-@same_draws()
 def _examined(case: Case, has_log: bool = False) -> Part:
-    case = replace(case, tally=Tally())
+    with same_draws(), sharing_results(case.model):
+        return _all_steps(replace(case, tally=Tally()), has_log)
+
+
+def _all_steps(case: Case, has_log: bool) -> Part:
     if foreign := foreign_log(case):
         return Part(case, (foreign,))
     findings: list[Finding] = []

@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from reflite.cli import console, options
 
@@ -26,7 +27,26 @@ COMMANDS = {
     "ops": "List the ops, their definitions, and the GPU's rules.",
 }
 """Each is the function of that name in the module of that name. Its docstring continues its help."""
+_GROUPS = {"given": "Inputs", "target": "Target", "wanted": "Reports", "settings": "Advanced"}
+"""By the names of the parameters that stand for them."""
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
+
+
+class _Grouped(TyperCommand):
+    """Its help lists the command's own options first, and then each group of shared ones."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {
+            title: [] for title in ("Arguments", "Options", *_GROUPS.values())
+        }
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                own = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections[_GROUPS.get(str(parameter.name).partition("_")[0], own)].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
 
 
 def app_for(wanted: Collection[str]) -> typer.Typer:
@@ -40,7 +60,9 @@ def app_for(wanted: Collection[str]) -> typer.Typer:
     app.callback()(reflite)
     for name, summary in COMMANDS.items():
         command = getattr(importlib.import_module(f"reflite.cli.{name}"), name) if name in wanted else lambda: None
-        app.command(name, help=f"{summary}\n\n{inspect.getdoc(command) or ''}")(_with_shared_options(command))
+        app.command(name, cls=_Grouped, help=f"{summary}\n\n{inspect.getdoc(command) or ''}")(
+            _with_shared_options(command)
+        )
     return app
 
 

@@ -31,7 +31,9 @@ Against = Annotated[
     ),
 ]
 Base = Annotated[str | None, typer.Option(metavar="WHAT", help="The first side of a diff. Default: reflite itself.")]
-Tolerance = Annotated[float | None, typer.Option(min=0, help="How far a result may be off, as a share of its scale.")]
+Tolerance = Annotated[
+    float | None, typer.Option(metavar="SHARE", min=0, help="How far a result may be off, as a share of its scale.")
+]
 Steps = Annotated[float | None, typer.Option(min=0, help="The tolerance for integers.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long one official run may take.")]
 Seconds = Annotated[

@@ -8,6 +8,7 @@ from reflite.errors import UsageError
 from reflite.kernels.dtypes import DType
 from reflite.model.graph import Model
 from reflite.runtime.program import InputShapes, Program
+from reflite.runtime.sharing import shared_for
 from reflite.targets.defects.defect import Defect, all_defects, replayed_kernels
 from reflite.targets.micro.table import has_op
 from reflite.targets.release_names import release_named
@@ -136,9 +137,11 @@ class Target:
         """Which nodes its delegate takes, and what its defects then do."""
         from reflite.targets.delegation import delegation_with
 
-        return delegation_with(
-            replace(self, delegate=self.delegate or "gpu"), model, shapes, {} if known is None else known
-        )
+        target = replace(self, delegate=self.delegate or "gpu")
+        if known is None:
+            sizes = shapes and tuple(shape and tuple(shape) for shape in shapes)
+            known = shared_for(model, (sizes, target.delegate, self.release, self.max_delegated_partitions))
+        return delegation_with(target, model, shapes, known)
 
     def emulator(self, model: Model, shapes: InputShapes | None = None) -> "Emulator":
         """Where the delegate would fail, this raises `UsageError`."""
