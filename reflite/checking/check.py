@@ -66,6 +66,7 @@ def check(
     shapes: GivenShapes = None,
     normalize: str | None = None,
     tolerance: float | None = None,
+    float_model: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = 1,
     seconds: float | None = None,
@@ -88,6 +89,7 @@ def check(
     sources = listed(samples)[0] or None  # a path stays one, so that a note can name the files that it leaves out
     path = os.fspath(samples) if isinstance(samples, str | os.PathLike) else None
     given: dict[str, Any] = {"normalize": normalize, "tolerance": tolerance, "samples": path or sources}
+    given["float_model"] = float_model and os.fspath(float_model)
     given |= {name: _as_tuple(value) or None for name, value in (("targets", targets), ("accept", accept))}
     given = {name: value for name, value in given.items() if value is not None}
     options = {"inputs": inputs, "shapes": shapes, "signature": signature, "seed": seed}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from reflite import deadline
@@ -74,6 +75,10 @@ class Job:
     options: dict[str, Any]
     """`inputs`, `shapes`, `signature` and `seed`."""
 
+    @cached_property
+    def float_model(self) -> Model | None:
+        return load(self.settings.float_model) if self.settings.float_model else None
+
     def unknown(self, why: str) -> list[Row]:
         return [Row(self.model, column.label, "unknown", why) for column in self.columns]
 
@@ -112,7 +117,8 @@ def _in_one_line(error: BaseException) -> str:
 
 def _row(job: Job, column: Column, model: Model, feeds: Sequence[Feed], reference: Reference) -> Row:
     settings, target, seed = job.settings, column.target, job.options["seed"]
-    assessment = assess(model, target, feeds, policy=Policy(settings.tolerance), reference=reference, seed=seed)
+    policy, source = Policy(settings.tolerance), job.float_model
+    assessment = assess(model, target, feeds, policy=policy, reference=reference, seed=seed, float_model=source)
     open_causes = [cause for cause in assessment.causes if not cause.is_among(column.accepted)]
     causes = [*open_causes, *(cause for cause in assessment.causes if cause not in open_causes)]
     return Row(
@@ -141,7 +147,7 @@ def _with_repair_tried(job: Job, column: Column, row: Row, model: Model, feeds: 
 
     options: dict[str, Any] = {"seed": job.options["seed"], "tolerance": job.settings.tolerance}
     try:
-        fixed = fix(model, list(feeds), **options, **column.target.options)
+        fixed = fix(model, list(feeds), float_model=job.float_model, **options, **column.target.options)
     except (RefliteError, MemoryError):
         return replace(row, may_be_fixable=True)
     if fixed.result == "unknown" and deadline.current().remaining <= 0:
@@ -167,6 +173,7 @@ def _grounds(assessment: Assessment) -> Iterator[str]:
     noun = "sample" if case.feed.stream else "input"
     inputs = counted(len(case.observed.judged), f"generated {noun}" if case.feed.is_random else noun)
     yield inputs if assessment.trials else f"{inputs}, run on reflite's kernels"
+    yield from coverage.quality[:1]
     if halves := [trial.error for trial in assessment.trials if trial.variant.uses_float16]:
         yield f"{percent(max(halves))} off in float16"
     if drifts := [trial.error for trial in assessment.trials if trial.went_wrong]:

@@ -18,7 +18,7 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
-_KINDS = {"targets": list, "accept": list, "samples": str, "normalize": str, "tolerance": float}
+_KINDS = {"targets": list, "accept": list, "samples": str, "float_model": str, "normalize": str, "tolerance": float}
 _WORDS = {
     list: 'a list of texts, such as ["a", "b"]',
     str: "a text in quotes",
@@ -36,6 +36,7 @@ class Settings:
     samples: Samples = None
     normalize: str | None = None
     tolerance: float | None = None
+    float_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,11 @@ def _checked(path: Path, table: Mapping[str, Any]) -> dict[str, Any]:
         if not _fits(value, _KINDS[key]):
             raise UsageError(f"In {path}, {key} is {value!r}. Make it {_WORDS[_KINDS[key]]}.")
         checked[key] = (
-            tuple(value) if isinstance(value, list) else str(path.parent / value) if key == "samples" else value
+            tuple(value)
+            if isinstance(value, list)
+            else str(path.parent / value)
+            if key in ("samples", "float_model")
+            else value
         )
     return checked
 

@@ -26,6 +26,7 @@ def check(
         typer.Option(metavar="FILE", help="The settings. Default: the nearest reflite.toml or pyproject.toml."),
     ] = None,
     tolerance: options.Tolerance = None,
+    float_model: options.FloatModel = None,
     jobs: Annotated[int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each core.")] = None,
     html: reports.Html = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as Markdown.")] = None,
@@ -38,7 +39,12 @@ def check(
 ) -> None:
     """Exit status 1 means that a model is wrong or fails on a target, and 2 that one could not be judged."""
     outputs = [path for path in (html, markdown, junit) if path]
-    sources = [*(checking.files_in(paths) if outputs else ()), config or read_settings().path, *given.files]
+    sources = [
+        *(checking.files_in(paths) if outputs else ()),
+        config or read_settings().path,
+        float_model,
+        *given.files,
+    ]
     reports.require_writable(outputs, *sources)
     printer = RowPrinter()
 
@@ -58,6 +64,7 @@ def check(
             shapes=given.sizes,
             normalize=given.normalize,
             tolerance=tolerance,
+            float_model=float_model,
             seed=given.seed,
             jobs=jobs,
             progress=progress,

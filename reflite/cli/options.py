@@ -34,6 +34,7 @@ Base = Annotated[str | None, typer.Option(metavar="WHAT", help="The first side o
 Tolerance = Annotated[
     float | None, typer.Option(metavar="SHARE", min=0, help="How far a result may be off, as a share of its scale.")
 ]
+FloatModel = Annotated[str | None, typer.Option(metavar="FILE", help="The model that it was quantized from.")]
 Steps = Annotated[float | None, typer.Option(min=0, help="The tolerance for integers.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long one official run may take.")]
 Seconds = Annotated[

@@ -34,6 +34,8 @@ class Chain:
     """A node's number, its op, and its cells."""
     is_path: bool = True
     """False for a ranking."""
+    shares: tuple[tuple[int, float], ...] = ()
+    """Of a ranking: every node that was tried, with its share of the whole."""
 
 
 @dataclass(frozen=True, repr=False)

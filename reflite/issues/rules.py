@@ -202,6 +202,17 @@ QUANTIZED_MASK = Rule(
     "wrong",
     "An attention mask lost its value in calibration, or its size erases the scores.",
 )
+FILL_SETS_SCALE = Rule(
+    "fill-sets-scale",
+    "values",
+    "wrong",
+    "A huge pad or fill value shares its scale with real values, which round to almost nothing.",
+)
+TRAINING_MODE = Rule("training-mode", "values", "wrong", "Dropout or batch statistics were left in from training.")
+IGNORED_INPUT = Rule("ignored-input", "values", "none", "No output depends on one of the inputs.")
+COLLAPSED_WEIGHTS = Rule(
+    "collapsed-weights", "values", "none", "A layer's weights are all zero, or a few large ones rounded the rest away."
+)
 STATEFUL = Rule(
     "stateful", "values", "none", "The model keeps state, so the same input can give another result on the next call."
 )
@@ -259,7 +270,7 @@ QUANTIZATION_LOSS = Rule(
     "quantization-loss",
     "values",
     "wrong",
-    "The outputs are far from the model in real numbers. It ranks the nodes by effect.",
+    "The outputs are far from the float model's. It ranks the nodes by their share of the loss.",
 )
 
 # The app and its libraries use the model.

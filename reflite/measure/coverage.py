@@ -25,6 +25,8 @@ class Coverage:
     targets: tuple[str, ...] = ()
     not_examined: tuple[str, ...] = ()
     """Each is a phrase, such as "the else branch of node 3"."""
+    quality: tuple[str, ...] = ()
+    """For each signature of a quantized model, the figures of the quality gate."""
 
 
 @dataclass
@@ -36,12 +38,14 @@ class Tally:
     """The (subgraph, node) of each node that ran."""
     targets: list[str] = field(default_factory=list)
     not_examined: list[str] = field(default_factory=list)
+    quality: list[str] = field(default_factory=list)
     _digests: set[bytes] = field(default_factory=set)
 
     def add(self, other: "Tally") -> None:
         self.places |= other.places
         self.targets += other.targets
         self.not_examined += other.not_examined
+        self.quality += other.quality
         self._digests |= other._digests
 
     def fed(self, inputs: Sequence[Array]) -> bool:
@@ -67,7 +71,7 @@ class Tally:
         named = filter(None, self.signatures)
         signatures, targets, phrases = (tuple(dict.fromkeys(x)) for x in (named, self.targets, gaps))
         nodes = sum(len(graph.nodes) for graph in model.subgraphs)
-        return Coverage(signatures, len(self.places), nodes, len(self._digests), targets, phrases)
+        return Coverage(signatures, len(self.places), nodes, len(self._digests), targets, phrases, tuple(self.quality))
 
     def untaken(self, model: Model) -> dict[int, str]:
         """A phrase for each subgraph that never ran, though a node that may call it did."""

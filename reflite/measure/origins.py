@@ -9,9 +9,12 @@ from reflite.runtime.site import Site, sites_of
 
 LINEAR_LAYERS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
 _KEEPING_ORDER = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
-_CHOICES = (
+_SELECTIONS = (
     *("ARG_MAX", "ARG_MIN", "TOPK_V2", "MaxPoolingWithArgmax2D"),
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess"),
+)
+_CHOICES = (
+    *_SELECTIONS,
     *("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "SIGN", "ROUND", "FLOOR", "CEIL", "CAST"),
 )
 
@@ -75,6 +78,17 @@ def operands_of_choices(plan: Plan) -> set[int]:
     operands = {tensor for site in choices(plan) for tensor in site.node.inputs if tensor >= 0}
     computed = (tensor for tensor in operands if not plan.specs[tensor].constant)
     return {tensor for tensor in computed if plan.specs[tensor].dtype == FLOAT32 or plan.specs[tensor].quant}
+
+
+def before_selections(plan: Plan) -> list[int]:
+    """The outputs that no selection by value leads to, and the operands of the first selections."""
+    real, operands, after = operands_of_choices(plan), list[int](), set[int]()
+    for node in plan.graph.nodes:
+        selected = [tensor for tensor in node.inputs if tensor in real] if node.op in _SELECTIONS else []
+        if selected or not after.isdisjoint(node.inputs):
+            operands += selected
+            after.update(node.outputs)
+    return [tensor for tensor in dict.fromkeys([*plan.graph.outputs, *operands]) if tensor not in after]
 
 
 def before_any_choice(plan: Plan) -> set[int]:

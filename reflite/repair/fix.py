@@ -1,5 +1,6 @@
 """Applying the repairs for what `explain` finds, one at a time, each verified."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
@@ -15,7 +16,7 @@ from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.reference import Reference
 from reflite.deadline import OutOfTime
 from reflite.diagnose.explain import LogSource, parsed_log
-from reflite.files import PathLike, atomic_write, paths_in, refuse_to_overwrite
+from reflite.files import PathLike, atomic_write, paths_in, refuse_to_overwrite, write_text
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples, listed
 from reflite.issues import rules
@@ -161,6 +162,8 @@ def _written(first: State, work: Work, output: PathLike | None) -> Fixed:
         if output is not None:
             with draft.open("rb") as content, atomic_write(output, like=original.path) as file:
                 shutil.copyfileobj(content, file)
+            if recipes := [attempt.recipe for attempt in work.applied if attempt.recipe]:
+                write_text(recipe_path(output), json.dumps(recipes[-1], indent=2) + "\n")
         changes = compared(first, state, draft.stat().st_size)
     return Fixed(
         model=repaired,
@@ -175,6 +178,11 @@ def _written(first: State, work: Work, output: PathLike | None) -> Fixed:
         basis=state.basis,
         causes=state.causes,
     )
+
+
+def recipe_path(output: PathLike) -> Path:
+    """Where the recipe for ai-edge-quantizer goes, if a repair has one."""
+    return Path(output).with_suffix(".recipe.json")
 
 
 def _targets(by_options: Target, names: Iterable[str]) -> list[Target]:

@@ -1,8 +1,9 @@
 """The loop of `fix`: findings that have a repair of their own, one at a time, and the legalizer for all the rest."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from reflite.assessment.budget import Budget
 from reflite.assessment.case import Case
@@ -33,6 +34,7 @@ class Attempt:
     summary: str
     verification: Verification
     advice: str = ""
+    recipe: Sequence[Mapping[str, Any]] = ()
 
 
 @dataclass
@@ -90,6 +92,11 @@ class Work:
         repair, key = finding.repair, (finding.code, finding.op)
         while repair:
             try:
+                repair = repair.worked_out() if repair.worked_out else repair
+            except UsageError as error:
+                self.rejected.setdefault(key, Attempt(finding.code, finding.title, repair.summary, refused(str(error))))
+                return
+            try:
                 after = self._after(case, repair)
                 after = after if case.static else after.after_runs(self.budget)
                 objection = "the fault would still be there" if extent(after) >= extent(self.state) else None
@@ -97,7 +104,7 @@ class Work:
             except UsageError as error:  # the builder refused a replacement
                 objection = str(error)
             verification = refused(objection) if objection else self._verified(case, after, repair)
-            attempt = Attempt(finding.code, finding.title, repair.summary, verification, repair.advice)
+            attempt = Attempt(finding.code, finding.title, repair.summary, verification, repair.advice, repair.recipe)
             if verification.passed:
                 self.applied.append(attempt)
                 self.rejected.pop(key, None)

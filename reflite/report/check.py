@@ -85,7 +85,8 @@ def _notes(checked: Checked) -> list[str]:
 
 def _command(verb: str, row: Row, flags: Sequence[str]) -> str:
     output = ["--output", "fixed2.tflite" if row.model.endswith("fixed.tflite") else "fixed.tflite"] * (verb == "fix")
-    settled = {f"--{name}": getattr(row.settings, name) for name in ("samples", "normalize", "tolerance")}
+    names = "samples", "normalize", "tolerance", "float_model"
+    settled = {f"--{name.replace('_', '-')}": getattr(row.settings, name) for name in names}
     more = [
         word for flag, value in settled.items() if value is not None and flag not in flags for word in (flag, value)
     ]

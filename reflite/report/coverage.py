@@ -35,7 +35,7 @@ def coverage_lines(coverage: Coverage) -> list[str]:
     if coverage.targets:
         ran += f". Asked: {_listed(list(coverage.targets), '; ')}"
     gaps = [f"Not examined: {_listed(list(coverage.not_examined), '; ')}."] if coverage.not_examined else []
-    return [f"{ran}.", *gaps]
+    return [f"{ran}.", *(f"Quantization, {figures}." for figures in coverage.quality), *gaps]
 
 
 def _listed(items: list[str], separator: str) -> str:

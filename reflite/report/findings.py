@@ -12,7 +12,7 @@ from reflite.logs.buffers import described
 from reflite.model.graph import Model
 from reflite.model.walk import path_between
 from reflite.report.coverage import coverage_json, coverage_lines, verdict_line
-from reflite.report.sheet import Card, PathNode, Sheet
+from reflite.report.sheet import Card, Chart, Measure, PathNode, Sheet
 from reflite.report.text import as_argument, command_line, counted
 
 
@@ -59,6 +59,11 @@ def explanation_sheet(explanation: Explanation, name: str, command: str) -> Shee
     sheet = Sheet("explain", name, model, headline, faults[0].severity if faults else "fine")
     for finding in explanation.findings:
         sheet.cards.append(_finding_card(finding, model, command))
+        if finding.chain and finding.chain.shares and finding.subgraph == sheet.subgraph:
+            bars = Measure("share of the loss", dict(finding.chain.shares), "{:.0%}".format, frozenset(finding.nodes))
+            caption = "Each node was quantized alone, in the model in real numbers, on the worst sample."
+            sheet.charts.append(Chart("Where quantization loses accuracy", caption, bars))
+            sheet.measures.append(bars)
         for node in dict.fromkeys((*finding.nodes, finding.node)):
             if node is not None:
                 sheet.mark((finding.subgraph, node), finding.severity, f"cause: {finding.code}")

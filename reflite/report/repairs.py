@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from reflite.issues.finding import listed, sentence
-from reflite.repair.fix import Fixed
+from reflite.repair.fix import Fixed, recipe_path
 from reflite.repair.stays import Stay
 from reflite.repair.summary import Comparison, Measures, Share
 from reflite.repair.work import Attempt
 from reflite.report.coverage import coverage_json, coverage_lines, verdict_line
 from reflite.report.findings import finding_json
-from reflite.report.text import printable, table, wrapped
+from reflite.report.text import table, wrapped
 
 _MOST_STEPS = 6
 
@@ -33,6 +33,7 @@ def fixed_json(result: Fixed, output: str) -> dict[str, Any]:
         "result": result.result,
         "basis": result.basis,
         "output": output if result.model else None,
+        "recipe": _recipe_file(result, output),
         "applied": [attempt_json(attempt) for attempt in result.applied],
         "rejected": [attempt_json(attempt) for attempt in result.rejected],
         "official": result.official and str(result.official),
@@ -73,7 +74,13 @@ def fixed_text(result: Fixed, output: str) -> str:
         return "\n\n".join([*parts, "\n".join(map(wrapped, lines))])
     wrote = f"Wrote {output}, which is NOT yet right on its target" if still_fails else f"Wrote {output}"
     lines = [f"{wrote}. Cross-check: {result.official}.", verdict, *coverage_lines(result.coverage)]
+    if recipe := _recipe_file(result, output):
+        lines.append(f"The same as a recipe for ai-edge-quantizer is in {recipe}.")
     return "\n\n".join([*parts, "\n".join(map(wrapped, lines))])
+
+
+def _recipe_file(result: Fixed, output: str) -> str | None:
+    return str(recipe_path(output)) if any(attempt.recipe for attempt in result.applied) else None
 
 
 def _stay_text(stay: Stay) -> str:
@@ -96,8 +103,7 @@ def _attempts_text(verb: str, attempts: list[Attempt]) -> str:
         wrapped(f"{label}: {verification}.", "  ", "    "),
     ]
     if advice and verification.passed:
-        is_setting = "{" in advice  # that must stay on one line, to be pasted
-        lines.append(f"  {printable(advice)}" if is_setting else wrapped(advice, "  ", "    "))
+        lines.append(wrapped(advice, "  ", "    "))
     return "\n".join(lines)
 
 

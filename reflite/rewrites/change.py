@@ -106,6 +106,10 @@ class Repair:
     """A sentence on how to get the same from the source model's tools."""
     otherwise: "Repair | None" = None
     """What to try if this one is rejected."""
+    worked_out: "Callable[[], Repair] | None" = None
+    """For one that takes a search: the repair that this stands for. It raises `UsageError` if it finds none."""
+    recipe: Sequence[Mapping[str, Any]] = ()
+    """The rules with which ai-edge-quantizer gives the same from the float model."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its functions cannot be pickled. A copy says what it would do, and `fix` finds the repair again."""

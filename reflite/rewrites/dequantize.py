@@ -15,7 +15,7 @@ from reflite.kernels.numerics.quantization import dequantize, integer_range, qua
 from reflite.kernels.spec import Quantization, Spec
 from reflite.model.build import Ref
 from reflite.model.edit import Editor, has_effects
-from reflite.model.graph import ABSENT
+from reflite.model.graph import ABSENT, Node
 from reflite.rewrites.change import Change, same_op_on
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site, sites_of
@@ -24,6 +24,12 @@ MOVEMENT = frozenset(
     """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE CONCATENATION PACK UNPACK SPLIT SPLIT_V SLICE STRIDED_SLICE GATHER
     GATHER_ND TILE REVERSE_V2 DEPTH_TO_SPACE SPACE_TO_DEPTH RESIZE_NEAREST_NEIGHBOR""".split()  # noqa: SIM905
 )
+_FUSING = frozenset(
+    """CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV CONV_3D FULLY_CONNECTED ADD SUB MUL DIV AVERAGE_POOL_2D
+    MAX_POOL_2D""".split()  # noqa: SIM905
+)
+_FILLED_FROM = {"PADV2": (2,), "SELECT": (1, 2), "SELECT_V2": (1, 2)}
+_HUGE_FILL = 1000
 # The scale and zero point that a kernel insists on for its output.
 _REQUIRED = {
     "LOGISTIC": {INT8: (1 / 256, -128), UINT8: (1 / 256, 0), INT16: (1 / 32768, 0)},
@@ -92,6 +98,30 @@ def recurrent_in_float(site: Site) -> Change | None:
 def representable_range(spec: Spec) -> tuple[float, float]:
     low, high = real_values(spec, np.array(integer_range(spec.dtype), spec.dtype)).tolist()
     return low, high
+
+
+def with_dropped_activation(node: Node, output: Spec) -> Node:
+    """Converters drop a RELU or RELU6 where the output's range does the same. Without that range, it must be back."""
+    if node.op not in _FUSING or node.options.get("activation") != "NONE" or not is_quantized(output):
+        return node
+    low, high = representable_range(output)
+    return node if low else node.with_options(activation="RELU6" if 5.9 < high < 6.1 else "RELU")
+
+
+def forcing_fill(site: Site) -> float | None:
+    """The constant that a node fills in, if it is so large that it takes nearly every level of the node's scale."""
+    if site.op not in _FILLED_FROM or not site.is_valid or not is_quantized(site.output) or not site.output.quant:
+        return None
+    operands = [site.input(position) for position in _FILLED_FROM[site.op] if site.has_input(position)]
+    if all(spec.constant for spec in (site.input(0) if site.op == "PADV2" else operands[0], *operands)):
+        return None
+    step = site.output.quant.scale
+    with np.errstate(over="ignore"):
+        near, far = sorted(representable_range(site.output), key=abs)
+        fills = [real_values(spec, spec.value) for spec in operands if spec.constant and spec.value.size]
+    is_forced = abs(far) >= _HUGE_FILL and step > 1 and abs(near) <= 8 * step
+    extremes = (float(fill.flat[np.abs(fill).argmax()]) for fill in fills)
+    return next((fill for fill in extremes if is_forced and abs(fill) >= abs(far) / 2), None)
 
 
 def _unrounded(original: OpFunction, *inputs: Spec | None) -> Prepared:

@@ -19,7 +19,7 @@ from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
 from reflite.targets.defects.where import Micro, Releases
 from reflite.targets.target import Target
-from tests.diagnose import failing, test_experiments, test_explain, test_quantization
+from tests.diagnose import failing, test_experiments, test_explain, test_information, test_quantization
 from tests.diagnose.faults import chain, huge_mask, node
 from tests.model.test_bundles import with_weights_in
 from tests.support import Q, draw, with_a_memory_plan
@@ -88,6 +88,8 @@ def examples():
         found.setdefault(code, (model, options))
     for model, inputs, code, *_ in test_quantization.PLANTED:
         found.setdefault(code, (model, {} if inputs is None else {"inputs": inputs}))
+    for model, _, code, _ in test_information.PLANTED:
+        found.setdefault(code, (model, {}))
     for each in all_defects(gpu=False):
         if each.example and (code := each.finding or each.code) not in found:
             model, inputs = each.example(ExampleBuilder())

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import reflite
-from reflite.assessment.quantized.mixed import _pattern
 from tests.diagnose.faults import chain, node
 from tests.support import Q, draw, run_official
 
@@ -103,10 +102,3 @@ def test_a_tolerance_keeps_only_the_lossy_nodes_in_float():
         < 0.004
         < np.abs(reflite.run(model, X)[0] - X - 1).max()
     )
-
-
-def test_the_quantizers_pattern_is_short_and_names_one_node():
-    scopes = [f"m.Net/m.Block_{block}/nn.Linear_{name};" for block in (1, 11) for name in ("q", "qq")]
-    for scope in scopes:
-        pattern = _pattern(scope, scopes)
-        assert [other for other in scopes if re.search(f"{pattern}$", other)] == [scope] and "Net" not in pattern

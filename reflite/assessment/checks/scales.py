@@ -1,4 +1,4 @@
-"""Scales that the file alone shows to be useless: those of attention masks and of probabilities."""
+"""Scales that the file alone shows to be useless: those of masks, fill values and probabilities."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ from reflite.rewrites.constants import Constants
 from reflite.rewrites.dequantize import (
     MOVEMENT,
     as_float,
+    forcing_fill,
     is_quantized,
     quantized_like,
     representable_range,
@@ -212,6 +213,27 @@ def _masked_softmax(masking: _Masking) -> Op:
         return Prepared([out.like(shape)], run)
 
     return Op("SOFTMAX", prepare)
+
+
+@check
+def forced_scales(case: Case) -> Iterator[Finding]:
+    filling = case.valid_sites("PADV2", "SELECT", "SELECT_V2")
+    fills = [(site, fill) for site in filling if (fill := forcing_fill(site)) is not None]
+    if not fills:
+        return
+    sites, (first, fill) = [site for site, _ in fills], fills[0]
+    maker = first.producer() if first.op == "PADV2" else None
+    yield Finding(
+        rules.FILL_SETS_SCALE,
+        "warning",
+        f"the fill value {fill:.3g} of {first} sets a scale that rounds the real values away",
+        f"The node shares one scale with its operands, and must make room for that value: {first.output.quant}. "
+        f"Calibrating again gives the same scale.{other_nodes_text(sites)}",
+        "In the source model, fill with a value just beyond the real ones, or use the layer's own padding. Then "
+        "quantize again.",
+        covers=tuple(each.place for each in (maker, *first.consumers()) if each),
+        **located(sites),
+    )
 
 
 @check

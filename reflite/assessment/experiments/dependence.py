@@ -37,7 +37,8 @@ def constant_outputs(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
     zeros = (
         site and site.op in _WEIGHTED and any(s.has_value and not real_values(s, s.value).any() for s in site.inputs)
     )
-    if any(finding.severity != "note" and site and site.index in finding.nodes for finding in found):
+    faults = [finding for finding in found if finding.severity != "note"]
+    if site and any(site.index in fault.nodes or site.place in fault.covers for fault in faults):
         return
     is_sure = zeros or not case.feed.is_random
     where = " That node reads different values, and gives the same result." if site else ""

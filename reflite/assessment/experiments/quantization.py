@@ -1,24 +1,40 @@
-"""Compare each quantized node with what it means, and test each suspect by its effect on the outputs."""
+"""Whether quantization kept the model. If not, which nodes lose it, each tested by its effect on the outputs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from reflite.assessment.case import Case, experiment
-from reflite.assessment.quantized.meaning import has_quantized_tensors, real_twin
-from reflite.assessment.quantized.mixed import kept_in_float
-from reflite.assessment.quantized.rounding import Result, Roundings, distance, is_rounding, results
+from reflite.assessment.quantized.gate import Gate
+from reflite.assessment.quantized.meaning import real_program
+from reflite.assessment.quantized.originals import quantized_weights
+from reflite.assessment.quantized.ranking import (
+    Effects,
+    huge_channel,
+    node_effects,
+    rounding_sites,
+    scale_cause,
+    shares,
+)
+from reflite.assessment.quantized.rounding import Result, results
+from reflite.assessment.quantized.search import searched_repair
+from reflite.backends.stored import as_real
+from reflite.inputs.feed import Call
 from reflite.issues import rules
 from reflite.issues.finding import Chain, Finding, located, not_run
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import integer_range
-from reflite.policy.sizes import are_too_few_levels, is_damage, is_more_than_float16, quantization_bound
+from reflite.measure.gap import output_error
+from reflite.model.binding import has_quantized_tensors
+from reflite.policy.nodes import is_unseeded
+from reflite.policy.outputs import percent
+from reflite.policy.sizes import are_too_few_levels, is_damage, is_more_than_float16
 from reflite.rewrites.change import repair_of, with_kernels
-from reflite.rewrites.dequantize import MOVEMENT, in_float, in_real_numbers, is_quantized, representable_range
+from reflite.rewrites.dequantize import in_float, in_real_numbers, is_quantized, representable_range
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
-from reflite.runtime.site import Site, sites_of
+from reflite.runtime.site import Site
 
 _MOST_SUSPECTS = 4
 _ROWS = 8
@@ -28,46 +44,78 @@ _PLACEHOLDERS = np.array([1, 1 / 127, 1 / 128, 1 / 255, 1 / 256], np.float32)
 
 @experiment
 def quantization(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
-    if not has_quantized_tensors(case.model) or not case.observed.usable:
+    if not (has_quantized_tensors(case.model) or case.float_model) or not case.observed.usable:
         return
-    if any(is_quantized(spec) for site in case.valid_sites("CAST") for spec in (site.input(0), site.output)):
-        case.tally.not_examined.append("quantization, since a CAST works on a quantized tensor's stored integers")
+    if any(is_unseeded(node) for *_, node in case.model.all_nodes()):
+        case.tally.not_examined.append("the loss from quantization, since the outputs are random")
         return
-    calls = [sample.call.arrays for sample in case.observed.samples()]
     try:
-        yield from _findings(case, found, calls)
+        yield from _findings(Gate(case), found)
     except NodeError as error:
-        gap = f"quantization, since node {error.index} ({error.node.op}) has no float form"
+        gap = f"quantization, since node {error.index} ({error.node.op}) does not run in real numbers"
         case.tally.not_examined.append(gap)
-        if case.policy.tolerance is not None:
+        if _is_gated(case):
             yield not_run(gap, "Compare it with the float model: `reflite diff --against float.tflite`.")
 
 
-def _findings(case: Case, found: Sequence[Finding], calls: list[list[Array]]) -> Iterator[Finding]:
-    model, has_inputs, twin = case.model, not case.feed.is_random, real_twin(case.model)
+def _is_gated(case: Case) -> bool:
+    """Generated inputs need not fit the calibration, so their loss says little, unless the user asks for it."""
+    return not case.feed.is_random or case.policy.tolerance is not None or case.float_model is not None
+
+
+def _findings(gate: Gate, found: Sequence[Finding]) -> Iterator[Finding]:
+    case, has_inputs = gate.case, not gate.case.feed.is_random
+    is_gated = _is_gated(case) and bool(gate.tensors)
+    if is_gated:
+        case.tally.quality.append(f"against {gate.baseline}: {gate.quality}")
+    else:
+        reason = "needs real inputs" if gate.tensors else "does not show in outputs that are whole numbers"
+        case.tally.not_examined.append(f"the loss from quantization, which {reason}")
+    is_lost = is_gated and not gate.quality.is_kept
+    effects = Effects(gate, gate.worst_call if is_gated else 0)
     known = {n for f in found if f.severity != "note" and not f.subgraph for n in (*f.nodes, f.blamed_node)}
-    wrong: dict[int, Result] = {}
-    cramped: dict[int, Result] = {}
-    for result in (r for inputs in calls for r in results(model, twin, inputs) if r.site.index not in known):
-        if is_damage(result.miss) and len(wrong) < _MOST_SUSPECTS:
-            wrong.setdefault(result.site.index, result)
-        elif is_damage(_loss(result)) and (has_inputs or _is_placeholder(result)):
-            cramped[result.tensor] = max(cramped.get(result.tensor, result), result, key=_loss)
-            cramped = {r.tensor: r for r in sorted(cramped.values(), key=_loss)[-2 * _MOST_SUSPECTS :]}
-    yield from (_nonsense(case, result, calls) for result in wrong.values())
-    if has_inputs and (misfits := list(_misfits(case, calls))):
-        yield from misfits
-        cramped = {}
-    if not (cramped or has_inputs or case.policy.tolerance is not None):
-        case.tally.not_examined.append("the loss from quantization, which needs real inputs")
-        return
-    roundings = Roundings(model, real_twin(model, case.float_model) if case.float_model else twin, calls)
-    effects = [(roundings.of_tensor(result), result) for result in cramped.values()]
-    for effect, result in sorted(effects, key=lambda pair: -pair[0])[:1]:
+    survey = _surveyed(gate, gate.calls[effects.number], known, ranks=is_lost)
+    calls = [call.arrays for call in gate.calls]
+    yield from (_nonsense(case, result, gate.calls[effects.number].arrays) for result in survey.wrong)
+    misfits = list(_misfits(case, calls)) if has_inputs else []
+    yield from misfits
+    # Calibration cuts off rare values on purpose. That is a fault only if the model is the worse for it.
+    cramped = [each for each in survey.cramped if is_lost or not has_inputs or _clipped(each) < _loss(each)]
+    tried = [] if misfits else [(effects.of_tensor(result), result) for result in cramped]
+    for effect, result in sorted(tried, key=lambda pair: -pair[0])[:1]:
         if is_damage(effect):
             yield _cramped(result, effect, has_inputs)
-    if has_inputs or case.policy.tolerance is not None:
-        yield from _total_loss(case, roundings)
+    if is_lost and (not misfits or case.policy.tolerance is not None):
+        yield _total_loss(gate, effects, survey)
+
+
+@dataclass
+class _Survey:
+    """What one pass over the quantized nodes shows, each on its own operands."""
+
+    wrong: list[Result] = field(default_factory=list)
+    cramped: list[Result] = field(default_factory=list)
+    noise: dict[int, float] = field(default_factory=dict)
+    huge_channels: dict[int, str] = field(default_factory=dict)
+
+
+def _surveyed(gate: Gate, call: Call, known: Collection[int | None], *, ranks: bool) -> _Survey:
+    survey, has_inputs = _Survey(), not gate.case.feed.is_random
+    twin = real_program(gate.model, call.arrays) if gate.originals else gate.twin
+    for result in results(gate.model, twin, call.arrays):
+        index = result.site.index
+        if ranks:
+            survey.noise[index] = result.noise
+            survey.huge_channels[index] = huge_channel(result)
+        if index in known or result.site.place in twin.overrides:
+            continue
+        if is_damage(result.miss):
+            survey.wrong = [*survey.wrong, result][:_MOST_SUSPECTS]
+        elif is_damage(_loss(result)) and (has_inputs or _is_placeholder(result)):
+            survey.cramped = sorted([*survey.cramped, result], key=_loss)[-_MOST_SUSPECTS:]
+    if ranks and gate.originals:  # the weights' rounding is noise too
+        survey.noise = {result.site.index: result.noise for result in results(gate.model, gate.twin, call.arrays)}
+    return survey
 
 
 def _clipped(result: Result) -> float:
@@ -94,9 +142,11 @@ def _is_placeholder(result: Result) -> bool:
     return bool(is_round) and result.site.op == "QUANTIZE" and result.site.producer() is not None
 
 
-def _nonsense(case: Case, result: Result, calls: Sequence[Sequence[Array]]) -> Finding:
+def _nonsense(case: Case, result: Result, inputs: Sequence[Array]) -> Finding:
     site, meant = Site(case.plan, result.site.index), with_kernels([result.site], in_real_numbers)
-    effect = distance(Program(case.model), meant(case.model), calls)
+    graph = case.model.main
+    runs = zip(graph.outputs, Program(case.model).run(inputs), meant(case.model).run(inputs), strict=True)
+    effect = max(output_error(as_real(a, graph, t), as_real(b, graph, t), rounded=True) for t, a, b in runs)
     worst = np.abs(np.nan_to_num(result.got - np.clip(result.meant, *result.limits), nan=np.inf)).argmax()
     repair = repair_of([site], in_float)
     matters = is_damage(effect) if case.feed.is_random else is_more_than_float16(effect)
@@ -161,42 +211,39 @@ def _cramped(result: Result, effect: float, has_inputs: bool) -> Finding:
         f"{site} clips its values" if clips else f"{site} leaves its values {max(round(_levels(result)), 1)} levels",
         f"Its output has {result.spec.quant}, which covers {low:.4g} to {high:.4g}. On "
         f"{'your' if has_inputs else 'generated'} inputs, its values go from {least:.4g} to {most:.4g}.{placeholder}",
-        "Calibrate again on inputs like the app's. With --tolerance, `reflite fix` keeps the worst nodes in float.",
+        "Calibrate again on inputs like the app's. If the values need that range, give this node a finer scheme.",
         proof=f"With only this tensor rounded, the outputs move by {effect:.2g} of their peak.",
         evidence="replayed",
         **located([site]),
     )
 
 
-def _total_loss(case: Case, roundings: Roundings) -> Iterator[Finding]:
-    error, tolerance = roundings.error_of(Program(case.model)), case.policy.tolerance
-    weights = "" if case.float_model else ", with the weights as they were rounded"
-    case.tally.targets.append(f"the model in real numbers ({error:.2g} of the peak away)")
-    sites = [site for site in sites_of(case.plan) if is_rounding(site) and not all(s.constant for s in site.inputs)]
-    if error <= quantization_bound(tolerance) or not sites:
-        return
-    runs = case.observed.spare_runs // len(roundings.calls) // (1 if tolerance is not None else 4)
-    tried = sorted(sites, key=lambda site: site.op in MOVEMENT)[: max(runs // 2, 1)]
-    if len(tried) < len(sites):
-        case.tally.not_examined.append(
-            f"the effect of {len(sites) - len(tried):,} quantized nodes (raise --limit experiment-work)"
-        )
-    effects = {site.index: roundings.of_node(site) for site in tried}
-    ranked = sorted(sites, key=lambda site: -effects.get(site.index, 0))
-    repair, proof = (None, "") if tolerance is None else kept_in_float(roundings, ranked, tolerance, runs // 2)
-    rows = tuple((s.index, s.op, (f"{effects[s.index]:.2g}",)) for s in ranked[:_ROWS] if s.index in effects)
-    yield Finding(
+def _total_loss(gate: Gate, effects: Effects, survey: _Survey) -> Finding:
+    case, sites = gate.case, rounding_sites(gate)
+    losses = node_effects(effects, sites, survey.noise)
+    parts = shares(losses)
+    ranked = [Site(case.plan, index) for index in losses]
+    rows = tuple((s.index, s.op, (percent(parts[s.index]), percent(losses[s.index]))) for s in ranked[:_ROWS])
+    cause = [f"That is against {gate.baseline}."]
+    if len(gate.calls) > 1:
+        cause.append(f"The worst sample is {gate.quality.worst.name}.")
+    weights = quantized_weights(case.model)
+    is_foreign = case.float_model is not None and 2 * len(weights - gate.originals.keys()) > len(weights)
+    if is_foreign:
+        cause.append("Most weights are not the float model's, rounded. Check that it is the one that was quantized.")
+    elif ranked:
+        cause.append(scale_cause(ranked[0], survey.huge_channels))
+    is_sure = not case.feed.is_random or case.policy.tolerance is not None
+    return Finding(
         rules.QUANTIZATION_LOSS,
-        "note" if tolerance is None else "warning",
-        f"quantization moves the outputs by {error:.2g} of their peak, most of all at {ranked[0]}",
-        f"That is against the same model in real numbers{weights}, on the worst of "
-        f"{'the generated' if case.feed.is_random else 'your'} inputs. Each row gives the error with only that "
-        "node quantized.",
-        "Quantize those nodes to 16 bits, or leave them in float."
-        + (" With --tolerance, `reflite fix` keeps the fewest in float that reach it." if tolerance is None else ""),
-        proof=proof,
-        chain=Chain(("effect",), rows, is_path=False),
+        "warning" if is_sure else "note",
+        f"quantization loses the model: {gate.quality}",
+        " ".join(filter(None, cause)),
+        "Give the nodes that lose most a finer scheme: dynamic range, int16 activations or float.",
+        proof=f"Each row has only that node quantized, in {gate.baseline}. {len(losses):,} of {len(sites):,} "
+        f"nodes were tried{'' if is_sure else ', on generated inputs'}.",
+        chain=Chain(("share", "loss alone"), rows, is_path=False, shares=tuple(parts.items())),
         evidence="replayed",
-        repair=repair,
-        **located(ranked[:1]),
+        repair=None if is_foreign or not sites else searched_repair(gate, sites, losses),
+        **(located(ranked[:1]) if ranked and not is_foreign else {}),
     )
