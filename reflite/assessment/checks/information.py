@@ -123,7 +123,7 @@ def collapsed_weights(case: Case) -> Iterator[Finding]:
             rules.COLLAPSED_WEIGHTS,
             "warning",
             f"the weights of {sites[0]} have collapsed: {percent(crushed[0][1])} of them are rounded to zero",
-            f"A few large weights set the scale, and leave nearly all others three levels.{other_nodes_text(sites)}",
+            f"A few large weights set the scale, and leave most others three levels.{other_nodes_text(sites)}",
             "Quantize this layer with a scale for each block, or with more bits. --float-model measures the loss.",
             **located(sites),
         )
@@ -132,4 +132,4 @@ def collapsed_weights(case: Case) -> Iterator[Finding]:
 def _is_crushed(steps: Array) -> bool:
     """Pruning also leaves zeros, but the weights that it keeps are the large ones. Ternary weights have no outliers."""
     zeros, ones, larger = (float(np.mean(each)) for each in (steps == 0, steps == 1, steps > 1))
-    return zeros > 0.5 and larger < 0.1 and ones > larger and steps.max() >= 7
+    return zeros > 0.5 and ones > larger and steps.max() >= 7

@@ -67,6 +67,9 @@ def _spans_the_batch(mean: Site) -> bool:
         return False
     axes = {axis % x.rank for axis in mean.input(1).value.ravel().tolist()}
     batches = {dims[0] for tensor in graph.inputs if (dims := mean.plan.specs[tensor].dims)}
+    # PyTorch writes its layer, group and instance norms as a batch norm of one item, with channels first.
+    if x.dims[0] == 1 and x.rank - 1 in axes:
+        return False
     return 0 in axes and len(axes) == x.rank - 1 and x.dims[0] in batches
 
 
