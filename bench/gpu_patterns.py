@@ -215,6 +215,14 @@ def broadcast_before_cast(b: Sketch) -> Ref:
     return b.pick(lambda: flags, lambda: b.op("CAST", flags, dtype=FLOAT32))()
 
 
+def mask_from_integers(b: Sketch) -> Ref:
+    shape = b.shape()
+    flags = b.noise(*b.vary([*shape[:-1], 1], shape)) > 0
+    mask = b.op("CAST", b.fed(flags, b.vary(np.int32, np.bool_)), dtype=FLOAT32)
+    y = b.either_way(b.vary("MUL", "ADD", "SUB"), b.x(*shape), mask)
+    return b.reduce("SUM", y, [-2], b.pick(True, False))
+
+
 def attention(b: Sketch) -> Ref:
     stack, tokens, depth = b.vary([1, b.pick(1, 2)], [2], [1], [2, 2]), b.pick(3, 4, 8), b.pick(4, 6)
     queries, keys, values = (b.x(*stack, tokens, depth) for _ in range(3))
@@ -260,6 +268,7 @@ PATTERNS = (
     correlation,
     linked_chain,
     broadcast_before_cast,
+    mask_from_integers,
     attention,
     layers_joined,
     idle_node,

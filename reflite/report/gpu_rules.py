@@ -6,6 +6,7 @@ from reflite.gpu_emulator.delegates import DELEGATES, Delegate, allowed_types
 from reflite.gpu_emulator.gate import SIZING_OPERANDS
 from reflite.gpu_emulator.rules.engine import Phase, Rule, all_rules
 from reflite.kernels.dtypes import type_name
+from reflite.report.gpu_passes import PASSES
 from reflite.report.text import markdown_table
 from reflite.targets.defects.gpu.releases import OLDER_RULES
 
@@ -34,8 +35,21 @@ def rules_markdown() -> str:
         markdown_table(("Rule", "Ops", "Delegate", "What must hold"), _rows(building)),
         "## What older releases of `gpu` refuse\n\nWith `--runtime`, these break the rule `in-this-release`.",
         markdown_table(("Ops", "Up to"), ((f"{_names(r.ops)} {r.form}".strip(), r.until) for r in OLDER_RULES)),
+        *_passes(),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _passes() -> Iterator[str]:
+    yield (
+        "## Passes\n\nThey were read in the classic delegate's source (LiteRT commit f67457790c). The accelerator's "
+        "kernels have no public source, so there they were found by running it. [Defects](defects.md) says of each "
+        "defect whether it was measured or only read."
+    )
+    for title, passes in PASSES.items():
+        rows = ((*each[:3], ", ".join(f"`{code}`" for code in each.defects.split())) for each in passes)
+        yield f"### {title}"
+        yield markdown_table(("Pass", "What it does", "In reflite", "Defects"), rows)
 
 
 def _ops_of(delegate: Delegate) -> Iterator[str]:

@@ -6,7 +6,9 @@ import pytest
 import reflite
 from bench.gpu_fuzz import expected, result_of
 from bench.gpu_patterns import PATTERNS, near_a_pattern
+from reflite.report.gpu_passes import PASSES
 from reflite.runtime.program import Program
+from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
 from tests.gpu_emulator.asking import decide
 from tests.gpu_emulator.graphs import built
@@ -17,7 +19,8 @@ ADRENO = {"backend": "opencl", "device": "adreno"}
 
 
 def is_of_a_pass(known, target):
-    return getattr(known.affects, "func", known.affects).__module__.endswith(MODULES)
+    module = getattr(known.affects, "func", known.affects).__module__
+    return module.endswith(MODULES) or known.code == "wide-cast-output"
 
 
 @each_case(is_of_a_pass)
@@ -29,7 +32,7 @@ def test_each_fault_is_repaired(known, target, request):
     wanted = Program(model).run(inputs)
     assert not is_far(target.program(fixed).run(inputs), wanted)
     if target.delegate == "litert-gpu":
-        real = request.getfixturevalue("accelerators")["fp32"].run(fixed, inputs).tensors
+        real = request.getfixturevalue("accelerators")[target.precision].run(fixed, inputs).tensors
         assert not is_far([real[tensor] for tensor in fixed.main.outputs], wanted)
 
 
@@ -75,3 +78,8 @@ def test_a_mask_among_the_inputs_shows_only_on_them():
 def test_infinite_padding_that_a_pool_takes_in_is_sound():
     stem = built(lambda b: b.op("MAX_POOL_2D", b.pad(b.x(), -np.inf), filter_height=3, filter_width=3))
     assert decide(stem, delegate="litert-gpu").expect == "right"
+
+
+def test_the_list_of_passes_names_only_defects_that_exist():
+    named = {code for passes in PASSES.values() for each in passes for code in each.defects.split()}
+    assert named <= {each.code for each in all_defects()}

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from reflite.gpu_emulator import delegates as d
-from reflite.gpu_emulator.graph.ir import GpuGraph
+from reflite.gpu_emulator.graph.ir import GpuGraph, Operation, Value
 from reflite.gpu_emulator.graph.layout import has_stray_batch
+from reflite.gpu_emulator.graph.lowering import ELEMENTWISE
 from reflite.gpu_emulator.graph.selectors import fusions
 from reflite.gpu_emulator.shaders.fusion import is_linked
 from reflite.gpu_emulator.shaders.half import OVERFLOWS_AT
@@ -15,7 +16,7 @@ from reflite.gpu_emulator.shaders.replay import AtTheEdge
 from reflite.gpu_emulator.view import NodeView
 from reflite.kernels.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16
 from reflite.kernels.spec import Quantization, Spec
-from reflite.rewrites import bits
+from reflite.rewrites import bits, detours
 from reflite.targets.defects.defect import Occurrence
 from reflite.targets.defects.examples import ExampleBuilder, Reproducer
 from reflite.targets.defects.gpu.declare import (
@@ -245,6 +246,39 @@ def _merged_bitcast(graph: GpuGraph) -> Iterator[Occurrence]:
             reader = next(iter(result.readers)).origin
             text = f"node {reader.index} ({reader.op}) is merged into it, {_SO}"
             yield Occurrence(operation.origin.index, text)
+
+
+def _returned_mask(b: ExampleBuilder) -> Reproducer:
+    mask = b.op("CAST", b.fed([[1, 1, 0, 1]]), dtype=FLOAT32)
+    return Reproducer(b.build(mask, b.op("MUL", b.ramp(1, 4), mask)), b.values)
+
+
+def _needs_halves(reader: Operation, value: Value) -> bool:
+    """The other kernels convert what they read."""
+    if reader.kind in ELEMENTWISE:
+        return reader.kind != "cast" and reader.origin.output.is_float
+    is_first_factor = reader.kind == "batched_matmul" and reader.inputs[0] is value
+    return is_first_factor or reader.kind in ("concat", "resize", "slice")
+
+
+@wrong_graph(
+    "wide-cast-output",
+    "CAST",
+    on=Delegates("litert-gpu", precisions=("fp16", "mixed")),
+    says="in float16, a CAST's result that is an output stays float32, which many kernels cannot read",
+    safe="Give the output a copy of its own.",
+    replay=NOTHING_RUNS,
+    workaround=detours.with_a_copy_for_each_reader,
+    example=_returned_mask,
+)
+def _wide_cast_output(graph: GpuGraph) -> Iterator[Occurrence]:
+    for cast in graph.operations("cast"):
+        [result] = cast.outputs
+        if cast.origin.output.dtype != FLOAT32 or result not in graph.outputs.values():
+            continue
+        if reader := next((each.origin for each in result.readers if _needs_halves(each, result)), None):
+            text = f"its result is needed outside the GPU and stays float32; node {reader.index} ({reader.op}) reads it"
+            yield Occurrence(cast.origin.index, f"{text} as float16, {_SO}")
 
 
 @wrong_graph(

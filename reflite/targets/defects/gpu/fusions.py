@@ -100,7 +100,7 @@ def _unlike_a_correlation(fusion: Fusion) -> Iterator[tuple[Branch, str]]:
     "folded-channel-padding",
     "PAD",
     "PADV2",
-    says="channels that are appended before an ADD are taken for zeros, and that ADD broadcasts no rows or columns",
+    says="channels that are appended before an ADD are taken for zeros, and that ADD does not broadcast",
     safe="Put a node between the two.",
     workaround=detours.with_a_node_after,
     replay=lambda call, x, amounts, value: np.pad(x, amounts),
@@ -111,8 +111,8 @@ def _unlike_a_correlation(fusion: Fusion) -> Iterator[tuple[Branch, str]]:
 def _folded_channel_padding(graph: GpuGraph) -> Iterator[Occurrence]:
     for pad, add in (fusion.members for fusion in fusions(graph, "padded sum")):
         text = f"it is folded into node {add.origin.index} (ADD), which then"
-        if any(term.shape[:3] != add.outputs[0].shape[:3] and term.shape[3] > 1 for term in add.inputs):
-            yield Occurrence(pad.origin.index, f"{text} broadcasts no rows or columns", replayed_at=())
+        if any(term.shape != add.outputs[0].shape for term in add.inputs):
+            yield Occurrence(pad.origin.index, f"{text} does not broadcast", replayed_at=())
         elif pad_value(pad.origin):
             yield Occurrence(pad.origin.index, f"{text} pads with 0")
 
