@@ -78,10 +78,13 @@ class Quality:
         by_tensor = ([sample.losses[tensor] for sample in self.samples] for tensor in self.samples[0].losses)
         return not any(map(_is_ruined, by_tensor))
 
-    @property
-    def has_room(self) -> bool:
-        """A repair must also hold on inputs that it has not seen, so each sample is held to a tighter bound."""
-        return self.is_kept and (self.tolerance is not None or self.worst.error <= bounds.DAMAGE)
+    def has_room(self, *, counts_weights: bool) -> bool:
+        """A repair must also hold on inputs that it has not seen, so each sample is held to a tighter bound.
+
+        Without the float model, the weights' own rounding is not seen either, and gets half of that bound.
+        """
+        bound = bounds.DAMAGE if counts_weights else bounds.DAMAGE / 2
+        return self.is_kept and (self.tolerance is not None or self.worst.error <= bound)
 
     def __str__(self) -> str:
         losses = [loss for sample in self.samples for loss in sample.losses.values()]

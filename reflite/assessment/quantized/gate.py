@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 
 from reflite.assessment.case import Case
 from reflite.assessment.quantized.meaning import real_inputs, real_program
@@ -104,7 +105,7 @@ class Gate:
 
     def loss(self, number: int, got: Tensors, wanted: Tensors) -> SampleLoss:
         call = self.calls[number]
-        return sample_loss(call.name, self.case.plan_for(call), got, wanted, self.case.policy)
+        return sample_loss(PurePath(call.name).name, self.case.plan_for(call), got, wanted, self.case.policy)
 
     def wanted(self, number: int) -> Tensors:
         if number not in self._kept:

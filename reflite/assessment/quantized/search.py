@@ -12,7 +12,7 @@ from reflite.assessment.quantized.gate import Gate, Measured
 from reflite.assessment.quantized.meaning import with_ends_of
 from reflite.assessment.quantized.recipe import recipe_for
 from reflite.errors import UsageError
-from reflite.issues.finding import listed
+from reflite.issues.finding import counted, listed
 from reflite.minimize import few_that_suffice
 from reflite.model.format.read import load
 from reflite.model.format.write import to_bytes
@@ -139,14 +139,19 @@ class _Search:
     def _passes(self, schemes: Schemes) -> bool:
         """Most candidates fail on the sample that the last one failed on, which saves running the others."""
         first = self._trial(schemes, self.probe)
-        if first is None or (self.needs_room and not first.quality.has_room):
+        if first is None or (self.needs_room and not self._is_enough(first)):
             return False
         if (whole := self._trial(schemes, None)) is None:
             return False
-        if whole.quality.has_room if self.needs_room else whole.quality.is_kept:
+        if self._is_enough(whole):
             return True
         self.probe = whole.quality.samples.index(whole.quality.worst)
         return False
+
+    def _is_enough(self, trial: Measured) -> bool:
+        if not self.needs_room:
+            return trial.quality.is_kept
+        return trial.quality.has_room(counts_weights=self.gate.case.float_model is not None)
 
     def _trial(self, schemes: Schemes, only: int | None) -> Measured | None:
         """None if the runtime does not run it."""
@@ -191,15 +196,17 @@ class _Search:
             sites = [s for s in self.sites if s.index in schemes and scheme_for(s, schemes[s.index]) == scheme]
             if sites:
                 named = listed([site.index for site in sites])
-                parts.append(f"{len(sites):,} of {len(self.sites):,} quantized nodes {words} ({named})")
+                parts.append(f"{counted(len(sites), 'node')} {words} ({named})")
         return f"run {' and '.join(parts)}, with the weights unchanged"
 
     def _gains(self, after: Measured) -> str:
         with self.runner:
             before = self._trial({}, self.gate.worst_call)
-        text = f"Before: {self.gate.quality}. After: {after.quality}."
+        text = f"Now: {after.quality}."
         if before and max(before.seconds, after.seconds) > _NOISE_SECONDS:
-            text += f" One run took {1000 * before.seconds:.0f} ms on this CPU, and takes {1000 * after.seconds:.0f}."
+            text += (
+                f" One run took {1000 * before.seconds:.0f} ms on this CPU, and takes {1000 * after.seconds:.0f} ms."
+            )
         if self.gave_up:
             text += f" The search gave up after {_MOST_TRIALS} trials, so a faster file may exist."
         return text
