@@ -55,3 +55,7 @@ def suggestion(wanted: str, names: Iterable[str]) -> str:
     known = list(dict.fromkeys(names))
     close = [name for name in known if wanted in name][:3] or get_close_matches(wanted, known[:5000])
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

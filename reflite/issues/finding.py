@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from reflite.errors import counted as counted
 from reflite.issues import rules
 from reflite.issues.effect import Effect
 from reflite.issues.rules import Rule
@@ -129,10 +130,6 @@ def not_run(gap: str, remedy: str) -> Finding:
 
 def out_of_time(stop: Exception) -> Finding:
     return not_run(f"every sample, since {stop}", "Allow more with --seconds.")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def located(sites: Sequence[Site]) -> dict[str, Any]:

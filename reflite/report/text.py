@@ -6,8 +6,8 @@ import subprocess
 import textwrap
 from collections.abc import Iterable, Sequence
 
+from reflite.errors import counted as counted
 from reflite.errors import printable as printable
-from reflite.issues.finding import counted as counted
 
 WIDTH = 80
 
