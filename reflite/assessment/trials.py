@@ -76,6 +76,14 @@ def trial_of(case: Case, runner: Backend) -> Trial:
     return trial
 
 
+def trial_on(case: Case, runner: Backend, session: Backend, sample: Sample) -> Trial:
+    """One call of a runner's session. The sample's outputs may be those of another version of the file."""
+    run = run_on(session, case, sample.call)
+    if run.failure:
+        return Trial(runner, call=sample.call, failure=run.failure)
+    return _counting(Trial(runner), sample.call, _errors(case, runner, sample, run))
+
+
 def run_on(runner: Backend, case: Case, call: Call) -> Run:
     try:
         return runner.run(case.model, call.arrays)

@@ -10,7 +10,7 @@ from reflite.backends.protocol import Backend, Failure, Run
 from reflite.backends.source.python import SourceFunction, takes
 from reflite.errors import UsageError
 from reflite.kernels.dtypes import OPAQUE, STRING, Array
-from reflite.model.format.write import to_bytes
+from reflite.model.format.write import content_of
 from reflite.model.graph import Model
 from reflite.policy.nodes import Tolerance
 
@@ -36,7 +36,7 @@ class Function(Backend):
             inner = (index for index in model.main.producers if model.main.tensors[index].dtype not in OPAQUE)
             model = model.with_outputs([*model.main.outputs, *inner])
         try:
-            results = [np.asarray(y) for y in self.function(bytes(model.content or to_bytes(model)), list(inputs))]
+            results = [np.asarray(y) for y in self.function(bytes(content_of(model)), list(inputs))]
         except Exception as error:  # its failure is the result
             return Run(failure=Failure("error", f"{type(error).__name__}: {error}"))
         if len(results) != len(model.main.outputs):

@@ -10,7 +10,6 @@ from reflite.cli.explain import log_text
 from reflite.files import refuse_to_overwrite
 from reflite.model.format.read import load, weight_paths
 from reflite.repair import fix as fixing
-from reflite.repair.work import MAX_GROWTH
 from reflite.report.repairs import fixed_json, fixed_text
 from reflite.targets.target import TargetOptions
 
@@ -26,9 +25,13 @@ def fix(
         str | None, typer.Option(metavar="FILE", help="The model that it was quantized from.")
     ] = None,
     guess: Annotated[bool, typer.Option("--guess", help="Allow a resize that nothing can be checked against.")] = False,
+    assume: Annotated[
+        list[str] | None, typer.Option(metavar="FACT", help="Vouch for the data: small-integers, finite.")
+    ] = None,
     max_growth: Annotated[
-        float, typer.Option(metavar="TIMES", min=1, help="How much larger the file or its arithmetic may get.")
-    ] = MAX_GROWTH,
+        float | None,
+        typer.Option(metavar="TIMES", min=1, help="How much larger the file, its arithmetic or its arena may get."),
+    ] = None,
     static: Annotated[bool, typer.Option("--static", help="Seek faults only in the file and the tables.")] = False,
     seconds: options.Seconds = None,
     as_json: options.Json = False,
@@ -43,7 +46,7 @@ def fix(
     refuse_to_overwrite(output, *weight_paths(model, loaded))
     with console.progress("Repairing and verifying"):
         result = fixing.fix(
-            loaded,
+            loaded if loaded.path else model,  # a bundle is known by its name
             given.feeds(loaded),
             output=output,
             only=[code.strip() for codes in only or () for code in codes.split(",")],
@@ -53,6 +56,7 @@ def fix(
             float_model=float_model,
             guess=guess,
             max_growth=max_growth,
+            assume=[name.strip() for names in assume or () for name in names.split(",")],
             static=static,
             targets=[name for names in targets or () for name in names.split(",")],
             **target,

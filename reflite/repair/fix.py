@@ -1,9 +1,7 @@
 """Applying the repairs for what `explain` finds, one at a time, each verified."""
 
 import json
-import shutil
-import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,12 +9,12 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from reflite.assessment.assess import assess
+from reflite.assessment.assess import Assessment, assess
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.reference import Reference
 from reflite.deadline import OutOfTime
 from reflite.diagnose.explain import LogSource, parsed_log
-from reflite.files import PathLike, atomic_write, paths_in, refuse_to_overwrite, write_text
+from reflite.files import PathLike, paths_in, refuse_to_overwrite, write_text
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples, listed
 from reflite.issues import rules
@@ -26,16 +24,18 @@ from reflite.issues.rules import require_code
 from reflite.measure.coverage import Coverage, Tally
 from reflite.model.edit import without_unused_subgraphs
 from reflite.model.format.read import ModelSource, load, weight_paths
-from reflite.model.format.write import save
+from reflite.model.format.write import content_of, has_appended_bytecode, to_bytes
 from reflite.model.graph import Model
 from reflite.model.numbering import needs_its_plan, numbered_metadata, without_numbered_metadata
 from reflite.policy.outputs import Policy
 from reflite.repair.on_target import on_targets
+from reflite.repair.output import Output
 from reflite.repair.state import State
 from reflite.repair.stays import Stay, stays
 from reflite.repair.summary import Comparison, compared
 from reflite.repair.verify import Verification, refused
-from reflite.repair.work import MAX_GROWTH, Attempt, Work
+from reflite.repair.work import Attempt, Work
+from reflite.rewrites.assumptions import FINITE_VALUES, assumptions_named
 from reflite.runtime.sharing import sharing_programs
 from reflite.targets.names import targets_named
 from reflite.targets.target import Target, TargetOptions
@@ -87,7 +87,8 @@ def fix(
     signature: str | None = None,
     samples: Samples = None,
     guess: bool = False,
-    max_growth: float = MAX_GROWTH,
+    max_growth: float | None = None,
+    assume: str | Iterable[str] = (),
     static: bool = False,
     targets: str | Iterable[str] = (),
     **target: Unpack[TargetOptions],
@@ -96,16 +97,19 @@ def fix(
 
     The result goes to `output` only if something was repaired and passed verification. `targets` are further ones that
     the same file must meet, named as for `check`. `guess` allows a resize for which no truth exists, and `max_growth`
-    is how many times larger the file or its arithmetic may get. With `static`, faults are sought only in the file and
-    the tables, and no real runtime is started. Repairs are verified all the same.
+    is how many times larger the file, its arithmetic or its arena may get. `assume` vouches for the data: that it is
+    "finite", or has "small-integers". With `static`, faults are sought only in the file and the tables, and no real
+    runtime is started. Repairs are verified all the same.
     """
     for code in only:
         require_code(code)
+    assumed = assumptions_named(assume)
     original, sources = load(model), listed(samples)[0]
     refuse_to_overwrite(
         output, original.path, *paths_in([model, float_model, inputs, sources, None if type(log) is str else log])
     )
     refuse_to_overwrite(output, *weight_paths(model, original))
+    destination = None if output is None else Output.of(output, model, original.path)
     feeds = feeds_for(original, inputs, shapes, normalize, signature=signature, samples=sources or None)
     devices = _targets(Target.of(**target), [targets] if isinstance(targets, str) else targets)
     source = None if float_model is None else load(float_model)
@@ -113,18 +117,46 @@ def fix(
     asked = partial(assess, original, feeds=feeds, policy=policy, budget=STATIC, reference=reference, seed=seed)
     with sharing_programs():
         # The log is of the first target.
-        assessments = (
+        assessments = tuple(
             asked(target=each, log=None if number else parsed, float_model=source, also=frozenset(only))
             for number, each in enumerate(devices)
         )
-        first = State(original, tuple(assessments))
-        work = Work(first, only, guess, max_growth, Budget(real_runtimes=not static))
-        with suppress(OutOfTime):  # the last assessment then says unknown
-            work.repair(static)
-    fixed = _written(first, work, output) if work.applied else _unchanged(first, work)
-    if fixed.model is None and fixed.is_sound and output is not None and Path(output).exists():
-        save(original, output)  # or a build script would pick up the result of an earlier run
+        first = State(original, assessments, _fallbacks(assessments, lambda each: asked(target=each)))
+        started = partial(Work, first, only, guess, max_growth, Budget(real_runtimes=not static), assumed)
+        fixed = _finished(first, work := started(), static)
+        if work.applied and not fixed.model and _may_do_with_less(work):
+            needed = _finished(first, started(for_speed=False), static)
+            fixed = needed if needed.model else fixed
+    if destination and fixed.model:
+        destination.write(to_bytes(fixed.model))
+        if recipes := [attempt.recipe for attempt in fixed.applied if attempt.recipe]:
+            write_text(recipe_path(destination.path), json.dumps(recipes[-1], indent=2) + "\n")
+    elif destination and fixed.is_sound and destination.path.exists():
+        destination.write(content_of(original))  # or a build script would pick up the result of an earlier run
     return fixed
+
+
+def _fallbacks(assessments: Sequence[Assessment], assessed: Callable[[Target], Assessment]) -> tuple[Assessment, ...]:
+    """With no backend named, the classic delegate takes OpenGL on a phone that lacks OpenCL."""
+    targets = [each.target for each in assessments]
+    others = dict.fromkeys(
+        replace(target, backend="opengl", precision="fp16" if target.precision == "mixed" else target.precision)
+        for target in targets
+        if target.delegate == "gpu" and not (target.backend or target.device)
+    )
+    found = (assessed(target) for target in others if target not in targets)
+    return tuple(each for each in found if each.result not in ("wrong", "fails"))
+
+
+def _may_do_with_less(work: Work) -> bool:
+    """The file did harm, perhaps by a repair that was only for speed, and the original is of no use either."""
+    return work.original.result in ("wrong", "fails") and any(case.target.delegate for case in work.state.cases)
+
+
+def _finished(first: State, work: Work, static: bool) -> Fixed:
+    with suppress(OutOfTime):  # the last assessment then says unknown
+        work.repair(static)
+    return _repaired(first, work) if work.applied else _unchanged(first, work)
 
 
 def _unchanged(first: State, work: Work, official: Verification | None = None) -> Fixed:
@@ -140,31 +172,26 @@ def _unchanged(first: State, work: Work, official: Verification | None = None) -
         remaining=remaining,
         official=official,
         coverage=state.assessments[0].coverage,
-        stays=stays(state),
+        stays=stays(state, work.assumed),
         result=worst_result([state.result, result_of(cause.effect for cause in logged)]),
         basis=state.basis,
         causes=(*logged, *state.causes),
     )
 
 
-def _written(first: State, work: Work, output: PathLike | None) -> Fixed:
+def _repaired(first: State, work: Work) -> Fixed:
     original, state = first.model, work.state.after_runs(work.budget)
-    official = on_targets(state, lambda: work.original)
+    finite = FINITE_VALUES in work.assumed
+    official = on_targets(first, state, lambda: work.original, keeps_outputs=work.keeps_outputs, finite=finite)
     for name in numbered_metadata(original):
         official = replace(official, remarks=(*official.remarks, f"its {name} metadata was dropped as outdated"))
     if needs_its_plan(original):
         official = refused("its NPU code has the file's memory plan built in. Repair the model before Vela")
+    if has_appended_bytecode(original):
+        official = refused("its NPU bytecode lies at fixed places in the file. Repair the model before compiling it")
     if not official.passed:
         return _unchanged(first, work, official)
     repaired = without_numbered_metadata(without_unused_subgraphs(state.model))
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        save(repaired, draft := Path(scratch) / "repaired.tflite")
-        if output is not None:
-            with draft.open("rb") as content, atomic_write(output, like=original.path) as file:
-                shutil.copyfileobj(content, file)
-            if recipes := [attempt.recipe for attempt in work.applied if attempt.recipe]:
-                write_text(recipe_path(output), json.dumps(recipes[-1], indent=2) + "\n")
-        changes = compared(first, state, draft.stat().st_size)
     return Fixed(
         model=repaired,
         applied=tuple(work.applied),
@@ -172,8 +199,8 @@ def _written(first: State, work: Work, output: PathLike | None) -> Fixed:
         remaining=state.faults,
         official=official,
         coverage=_coverage(state, work.applied),
-        changes=changes,
-        stays=stays(state),
+        changes=compared(first, state, repaired),
+        stays=stays(state, work.assumed),
         result=state.result,
         basis=state.basis,
         causes=state.causes,

@@ -1,7 +1,7 @@
 """The legalizer: round after round, each node that a target objects to gets its cheapest form, until none is left."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from reflite.inputs.feed import Feed
@@ -12,13 +12,12 @@ from reflite.repair.regions import Prover
 from reflite.rewrites.change import Change, Changes, Kind, Repair, loosest, pinned, with_changes
 from reflite.rewrites.cleanup import cleanups
 from reflite.rewrites.control import without_the_call
-from reflite.rewrites.detours import reshaped_on_the_cpu
+from reflite.rewrites.detours import kept_on_the_cpu, reshaped_on_the_cpu
 from reflite.rewrites.schedule import pushed_to_the_ends
-from reflite.rewrites.stored import unpacking_nodes
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site, sites_of
-from reflite.targets.forms import GLUE, Forms, taking_all
-from reflite.targets.standing import Objection, standing_of
+from reflite.targets.forms import GLUE, Forms, likeness, standings_on
+from reflite.targets.standing import Objection
 
 _MOST_ROUNDS = 40
 _MOST_CLEANUPS = 8
@@ -39,6 +38,10 @@ class Legalizer:
     """How each rewrite that was not used broke its word."""
     _kind: Kind = "exact"
     _pins: bool = False
+    _done: set[Hashable] = field(default_factory=set)
+    """A rewrite may look like a way out on its own region, and leave the same node with the same trouble."""
+    _has_retreated: bool = False
+    """It has put nodes on the CPU, so it leaves alone what a delegate refuses from then on."""
 
     def __post_init__(self) -> None:
         self.model = self.feed.model
@@ -52,7 +55,8 @@ class Legalizer:
                 len(self.model.main.nodes),
                 *((place, site.op, site.node.version) for place, (site, _) in troubled.items()),
             )
-            if state in seen or not (changes := self._round(troubled)):
+            changes = (state not in seen and self._round(troubled)) or self._retreat(troubled)
+            if not changes:
                 break
             seen.add(state)
             self.steps.update(change.summary for _, change in changes)
@@ -71,27 +75,30 @@ class Legalizer:
 
     def _troubled(self) -> Troubled:
         found: Troubled = {}
-        for target in self.forms.targets:
-            standing = standing_of(taking_all(target), self.model, self.feed.shapes)
-            for objection in filter(self.is_wanted, self._with_the_next_failures(standing.objections)):
+        for standing in standings_on(self.forms.targets, self.model, self.feed.shapes):
+            for objection in filter(self.is_wanted, self.forms.with_the_next_failures(standing.objections)):
+                if self._has_retreated and objection.effect == "refused":
+                    continue
                 if (site := objection.site) and site.is_valid and site.node.outputs:
                     found.setdefault(site.place, (site, []))[1].append(objection)
         return dict(sorted(found.items()))
-
-    def _with_the_next_failures(self, objections: Sequence[Objection]) -> Iterator[Objection]:
-        """A delegate stops at its first failure. Waiting for each of the others in turn would take quadratic time."""
-        yield from objections
-        if first := next((each.site for each in objections if each.stops and each.site), None):
-            known = {each.site.place for each in objections if each.site}
-            others = (site for site in sites_of(first.plan) if site.is_valid and site.place not in known)
-            alone = (each for site in others if _is_computed(site) for each in self.forms.objections_alone(site))
-            yield from (each for each in alone if each.effect != "refused")  # refusals are all known already
 
     def _round(self, troubled: Troubled) -> Changes:
         """Glue waits for the other nodes, since most of it then cancels."""
         others = [each for each in troubled.values() if each[0].op not in GLUE]
         glue = [each for each in reversed(troubled.values()) if each[0].op in GLUE]
         return self._chosen(others) or self._chosen(glue) or self._chosen(self._callers(troubled))
+
+    def _retreat(self, troubled: Troubled) -> Changes:
+        """A node with no form that a delegate gets right is better off on the CPU."""
+        found = []
+        for site, objections in troubled.values() if any(each.delegate for each in self.forms.targets) else ():
+            is_broken = any(each.effect != "refused" and not each.at_an_edge for each in objections)
+            change = kept_on_the_cpu(site) if is_broken and not site.plan.number else None
+            if change and not self.forms.unasked(site, change) and self._holds(site, change):
+                found.append((site, change))
+        self._has_retreated |= bool(found)
+        return found
 
     def _callers(self, troubled: Troubled) -> list[tuple[Site, list[Objection]]]:
         """What has no form inside a loop or a branch may have one, or fold away, once that is inlined."""
@@ -106,13 +113,17 @@ class Legalizer:
     def _chosen(self, troubled: Sequence[tuple[Site, list[Objection]]]) -> Changes:
         changes: list[tuple[Site, Change]] = []
         taken: set[tuple[int, int]] = set()
+        done = frozenset(self._done)
         for site, objections in troubled:
             readers = {reader.place for reader in site.consumers()}
             if site.place in taken or (readers and readers <= taken):  # it may be about to go
                 continue
             for _, _, change in self.forms.choices(site, objections):
                 places = {(site.plan.number, index) for index in change.replacements}
-                if taken.isdisjoint(places) and self._holds(site, change):
+                name = site.graph.tensors[site.node.outputs[0]].name
+                step = site.plan.number, name, likeness(site), change.summary
+                if step not in done and taken.isdisjoint(places) and self._holds(site, change):
+                    self._done.update([step] if name else [])
                     changes.append((site, change))
                     taken |= places
                     break
@@ -130,17 +141,22 @@ class Legalizer:
 
     def _clean_up(self) -> None:
         for _ in range(_MOST_CLEANUPS):
-            found = cleanups(Program(self.model).plan(self.feed.shapes), self._pins)
+            found = cleanups(Program(self.model).plan(self.feed.shapes), self._may_clean)
             if not (changes := [(site, change) for site, change in found if self._holds(site, change)]):
                 return
             self._apply(changes)
+
+    def _may_clean(self, site: Site, change: Change) -> bool:
+        """Tidiness alone is no reason to pin a size."""
+        return (self._pins or not change.pins) and not self.forms.unasked(site, change)
 
     def _fence_edges(self, troubled: Troubled) -> None:
         """A fault in how a tensor is copied to or from the GPU is left until its edges are settled."""
         found = []
         for site, objections in troubled.values():
             tensors = {each.tensor for each in objections if each.at_an_edge and each.tensor is not None}
-            if tensors and (change := reshaped_on_the_cpu(site, tensors)) and self._holds(site, change):
+            change = reshaped_on_the_cpu(site, tensors) if tensors else None
+            if change and not self.forms.unasked(site, change) and self._holds(site, change):
                 found.append((site, change))
         if found:
             self.steps.update(change.summary for _, change in found)
@@ -149,7 +165,7 @@ class Legalizer:
     def _make_one_partition(self, troubled: Troubled) -> None:
         """A delegate takes its largest run of nodes, so those that it refuses go to the ends, if that lengthens it."""
         delegates = [target for target in self.forms.targets if target.delegate]
-        if not troubled or not delegates:
+        if not (troubled or self._has_retreated) or not delegates:
             return
         verdicts = [target.delegation(self.model, self.feed.shapes).verdict for target in delegates]
         refused = {node.index for verdict in verdicts for node in verdict.nodes if node.broken}
@@ -158,7 +174,3 @@ class Legalizer:
         if sum(taken) > sum(len(verdict.delegated) for verdict in verdicts):
             self.model = moved
             self.steps["move the nodes that stay on the CPU to the start and the end"] += 1
-
-
-def _is_computed(site: Site) -> bool:
-    return bool(site.node.outputs) and not unpacking_nodes(site.graph, site.node.outputs[0])

@@ -1,31 +1,49 @@
 """The finished file against the original, by their assessments on each target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from reflite.assessment.assess import Assessment
 from reflite.assessment.trials import Trial
+from reflite.deadline import OutOfTime
 from reflite.policy.outputs import percent
+from reflite.repair.harm import NOISE, Duel
 from reflite.repair.state import State
-from reflite.repair.verify import Verification
+from reflite.repair.verify import Verification, refused
 from reflite.targets.names import label_of, runner_label
 
-_NOISE = 1.5
-"""An error must grow by this factor to count as worse."""
 _VERBS = {"right": "is right", "wrong": "goes wrong", "fails": "fails", "unknown": "could not be judged"}
 
 
-def on_targets(after: State, original: Callable[[], State]) -> Verification:
-    """It does not pass if it is worse on any of them. The original is assessed only if that is in question."""
+def on_targets(
+    first: State, after: State, original: Callable[[], State], *, keeps_outputs: bool, finite: bool
+) -> Verification:
+    """It does not pass if it is worse on any of them. The `original` is assessed only if that is in question."""
     remarks = [_in_words(trial) for each in after.assessments for trial in each.trials if not trial.went_wrong]
-    is_worse = False
-    if after.result in ("wrong", "fails"):
-        for new, old in zip(after.assessments, original().assessments, strict=True):
-            if new.result in ("wrong", "fails"):
-                is_worse |= _is_worse(new, old)
-                verdict = f"on {label_of(new.target)} it {_VERBS[new.result]}, where the original {_VERBS[old.result]}"
-                remarks.append(f"{verdict}: {new.causes[0].title}")
-    said = tuple(dict.fromkeys(remarks)) or ("none, as no runtime was run",)
-    return Verification(not is_worse, 0, 0, said)
+    for number, new in enumerate(after.guarded):
+        if new.result in ("wrong", "fails"):
+            old = original().guarded[number]
+            verdict = f"on {label_of(new.target)} it {_VERBS[new.result]}, where the original {_VERBS[old.result]}"
+            remarks.append(f"{verdict}: {new.causes[0].title}")
+            if _is_worse(new, old):
+                return refused(remarks[-1])
+    try:
+        harm = next(filter(None, _harms(first, after, keeps_outputs, finite)), None)
+    except OutOfTime:
+        harm = "the time ran out before it was held against the original. Allow more with --seconds"
+    if harm:
+        return refused(harm)
+    return Verification(True, 0, 0, tuple(dict.fromkeys(remarks)) or ("none, as no runtime was run",))
+
+
+def _harms(first: State, after: State, keeps_outputs: bool, finite: bool) -> Iterator[str | None]:
+    """An assessment has only the worst sample, which may hide that another has gone wrong."""
+    for before, now in zip(first.guarded, after.guarded, strict=True):
+        for old, new in zip(before.parts, now.parts, strict=True):
+            duel = Duel(old.case, new.case, keeps_outputs)
+            if new.result == "wrong":
+                yield duel.harm_on_samples()
+            if new.case.observed.usable and "fails" not in (old.result, new.result):
+                yield duel.harm_on_probes(finite=finite)
 
 
 def _is_worse(new: Assessment, old: Assessment) -> bool:
@@ -37,7 +55,7 @@ def _is_worse(new: Assessment, old: Assessment) -> bool:
     is_the_targets_fault = any(trial.went_wrong for trial in new.trials) or any(each.defect for each in new.causes)
     if old.result != "wrong":
         return is_the_targets_fault
-    return bool(old.trials) and is_the_targets_fault and _error(new) > _NOISE * _error(old)
+    return bool(old.trials) and is_the_targets_fault and _error(new) > NOISE * _error(old)
 
 
 def _error(assessment: Assessment) -> float:

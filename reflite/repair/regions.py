@@ -16,6 +16,7 @@ from reflite.model.graph import Model
 from reflite.policy.nodes import operand_size
 from reflite.policy.sizes import reordering_of
 from reflite.repair.hostile import hostile_inputs
+from reflite.rewrites.assumptions import ASSUMPTIONS
 from reflite.rewrites.change import FINITE, Change
 from reflite.rewrites.constants import constants_of
 from reflite.rewrites.dequantize import in_real_numbers, is_quantized, meant_program, representable_range
@@ -78,9 +79,10 @@ def _caveats(change: Change) -> Iterator[str]:
     if change.largest <= FINITE:
         yield "values are finite" if change.largest == FINITE else f"values stay below {change.largest:g}"
     if change.whole_up_to > WHOLE_IN_FLOAT16:
-        yield "floats are float32, since they carry integers (for a GPU in float16, add --precision fp16)"
-    if change.assumes:
-        yield change.assumes
+        yield "floats are float32, since they carry integers"
+    yield from (ASSUMPTIONS[name] for name in sorted(change.needs))
+    if change.remark:
+        yield change.remark
 
 
 def _fingerprint(model: Model) -> Hashable:

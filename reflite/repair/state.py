@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 from reflite.assessment.assess import Assessment
 from reflite.assessment.budget import STATIC, Budget
@@ -14,6 +15,9 @@ from reflite.issues.finding import Finding, flattened
 from reflite.model.entries import entries
 from reflite.model.graph import Model
 from reflite.model.nesting import reachable
+from reflite.repair.sizes import follows_an_open_size
+from reflite.targets.forms import Forms
+from reflite.targets.names import label_of
 from reflite.targets.standing import Standing, standing
 
 
@@ -22,9 +26,16 @@ class State:
     model: Model
     """As in the file. Its subgraphs keep their numbers until the last repair is done."""
     assessments: tuple[Assessment, ...]
+    fallbacks: tuple[Assessment, ...] = ()
+    """On targets that an app may fall back to, and on which the original works. No repair may break those."""
+
+    @property
+    def guarded(self) -> tuple[Assessment, ...]:
+        return *self.assessments, *self.fallbacks
 
     def of_model(self, model: Model, budget: Budget = STATIC) -> "State":
-        return State(model, tuple(assessment.again(model, budget) for assessment in self.assessments))
+        assessments = tuple(assessment.again(model, budget) for assessment in self.assessments)
+        return State(model, assessments, tuple(assessment.again(model, budget) for assessment in self.fallbacks))
 
     def after_runs(self, budget: Budget) -> "State":
         return self if self.cases[0].budget == budget else self.of_model(self.model, budget)
@@ -77,9 +88,19 @@ class State:
             for case in self.cases
         ]
 
+    def forms(self, feed: Feed, assumed: frozenset[str]) -> Forms:
+        """The search for what all its targets take, in one signature."""
+        targets = dict.fromkeys(assessment.target for assessment in self.guarded)
+        return Forms(list(targets), assumed, partial(follows_an_open_size, feed))
+
     def is_gain_on(self, before: "State") -> bool:
         return any(new.is_gain_on(old) for new, old in zip(self.standings, before.standings, strict=True))
 
     def loss_from(self, before: "State") -> str | None:
         losses = (new.loss_from(old) for new, old in zip(self.standings, before.standings, strict=True))
-        return next(filter(None, losses), None)
+        broken = (
+            f"it would no longer work on {label_of(each.target)} (for OpenCL alone, add --backend opencl)"
+            for each in self.fallbacks
+            if each.result in ("wrong", "fails")
+        )
+        return next(filter(None, chain(losses, broken)), None)

@@ -6,6 +6,7 @@ from reflite.repair.state import State
 from reflite.runtime.site import Site
 from reflite.targets.forms import Forms
 from reflite.targets.standing import Objection
+from reflite.targets.target import Target
 
 _STATE = "Pass the state in and out as ordinary inputs and outputs, and let the app keep it."
 _ADVICE = {
@@ -38,7 +39,7 @@ class Stay:
     advice: str
 
 
-def stays(state: State) -> tuple[Stay, ...]:
+def stays(state: State, assumed: frozenset[str]) -> tuple[Stay, ...]:
     found = []
     for case, standing in zip(state.cases, state.standings, strict=True):
         first = {each.site.place: (each.site, each) for each in reversed(standing.objections) if each.site}
@@ -47,11 +48,19 @@ def stays(state: State) -> tuple[Stay, ...]:
             alike.setdefault((site.plan.number, site.op, objection.rule), []).append((site, objection))
         for group in alike.values():
             site, objection = group[0]
-            declined = Forms([case.target]).reasons(site, [objection]) if site.is_valid else []
+            forms = state.forms(case.feed, assumed)
+            declined = forms.reasons(site, [objection]) if site.is_valid else []
+            if state.fallbacks and site.is_valid and _is_left_for_opengl(forms, case.target, site, objection):
+                declined = ["its other forms would break OpenGL (for OpenCL alone, add --backend opencl)", *declined]
             nodes, entry = tuple(each.index for each, _ in group), case.feed.entry
             place = entry.name, entry.number(site.plan.number), nodes
             found.append(Stay(site.op, *place, objection.effect, objection.reason, tuple(declined), _advice(site)))
     return tuple(found)
+
+
+def _is_left_for_opengl(forms: Forms, target: Target, site: Site, objection: Objection) -> bool:
+    alone = Forms([target], forms.assumed, forms.is_open)
+    return bool(alone.choices(site, [objection])) and not forms.choices(site, [objection])
 
 
 def _is_at_an_end(site: Site) -> bool:

@@ -1,8 +1,7 @@
 """The loop of `fix`: findings that have a repair of their own, one at a time, and the legalizer for all the rest."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reflite.assessment.budget import Budget
@@ -10,20 +9,16 @@ from reflite.assessment.case import Case
 from reflite.errors import UsageError
 from reflite.issues.finding import Finding
 from reflite.model.graph import Model
+from reflite.repair.growth import excess
 from reflite.repair.legalize import Legalizer
 from reflite.repair.regions import Prover
+from reflite.repair.sizes import open_inputs, reopened
 from reflite.repair.state import State
-from reflite.repair.summary import arithmetic
 from reflite.repair.verify import Verification, refused, verify
-from reflite.rewrites.change import Repair, with_shapes_restated
+from reflite.rewrites.change import ORIGINAL, Repair, with_shapes_restated
 from reflite.runtime.site import Site
-from reflite.targets.forms import Forms
 from reflite.targets.standing import Objection
 
-MAX_GROWTH = 5.0
-"""Enough for int8 weights to become float32."""
-_SMALL_FILE, _LITTLE_ARITHMETIC = 1_000_000, 10_000_000
-"""Anything smaller counts as this much, since its growth costs next to nothing."""
 _MOST_ROUNDS = 50
 
 
@@ -42,9 +37,14 @@ class Work:
     state: State
     only: Collection[str]
     guess: bool
-    max_growth: float
+    max_growth: float | None
     budget: Budget
     """For the runs, which are made once the tables show nothing more to repair."""
+    assumed: frozenset[str] = frozenset()
+    for_speed: bool = True
+    """Also move the nodes that a delegate leaves to the CPU."""
+    keeps_outputs: bool = True
+    """No repair so far is meant to change what the model gives."""
     applied: list[Attempt] = field(default_factory=list)
     rejected: dict[tuple[str, str | None], Attempt] = field(default_factory=dict)
     _legalized: dict[int, Model] = field(default_factory=dict)
@@ -108,19 +108,30 @@ class Work:
             if verification.passed:
                 self.applied.append(attempt)
                 self.rejected.pop(key, None)
-                self.state = after
+                self._accept(after, repair)
                 if finding.rule.blocks_runs:
                     self.rejected.clear()
                 return
             self.rejected.setdefault(key, attempt)
             repair = repair.otherwise
 
+    def _accept(self, after: State, repair: Repair) -> None:
+        self.state = after
+        is_meant_to_differ = repair.resizes or repair.cures_nan or repair.baseline is not ORIGINAL
+        self.keeps_outputs &= not (is_meant_to_differ or repair.kind == "requantizes" or repair.tolerance is not None)
+
     def _after(self, case: Case, repair: Repair) -> State:
-        return self.state.of_model(case.feed.entry.view(with_shapes_restated(repair.apply(case.model))))
+        model = with_shapes_restated(reopened(repair.apply(case.model), case.feed))
+        return self.state.of_model(case.feed.entry.view(model))
 
     def _verified(self, case: Case, after: State, repair: Repair, prover: Prover | None = None) -> Verification:
         feeds, repaired = self.state.feeds_from(case.feed), case.feed.entry.view(after.model)
-        return verify(case.model, repaired, repair, feeds, case.seed, guess=self.guess, prover=prover)
+        must_stay_open = repair.pins and bool(open_inputs(case.feed))
+        repair = replace(repair, pins=False) if must_stay_open and not case.feed.sized else repair
+        found = verify(case.model, repaired, repair, feeds, case.seed, guess=self.guess, prover=prover)
+        if must_stay_open and not found.passed:
+            return replace(found, remarks=(*found.remarks, "if you use just one size, give it with --shape"))
+        return found
 
     def _to_legalize(self) -> Iterator[Case]:
         for case, standing in zip(self.state.cases, self.state.standings, strict=True):
@@ -146,10 +157,12 @@ class Work:
     def _legalize(self, case: Case) -> None:
         """First for all objections. If that is no better, then only for those that make a target fail or go wrong."""
         findings = self._answered(case)
-        forms = Forms(list(dict.fromkeys(each.target for each in self.state.cases)))
+        forms = self.state.forms(case.feed, self.assumed)
         is_chosen = self._choice(case, findings)
-        plans: list[Callable[[Objection], bool]] = [is_chosen]
-        if any(each.result != "right" for each in self.state.standings) and any(t.delegate for t in forms.targets):
+        plans: list[Callable[[Objection], bool]] = [is_chosen] if self.for_speed else []
+        if any(each.result != "right" for each in self.state.standings) and (
+            not plans or any(t.delegate for t in forms.targets)
+        ):
             plans.append(lambda objection: objection.effect != "refused" and is_chosen(objection))
         for is_wanted in plans:
             legalizer = Legalizer(case.feed, forms, Prover(case.seed), is_wanted)
@@ -160,15 +173,15 @@ class Work:
                     self._reject(findings[:1], summary, refused(objection))
             if not repair or after.loss_from(self.state) or not after.is_gain_on(self.state):
                 continue
-            excess = self._excess(after)
-            verification = refused(excess) if excess else self._verified(case, after, repair, legalizer.prover)
+            growth = excess(self.state, after, self.max_growth)
+            verification = refused(growth) if growth else self._verified(case, after, repair, legalizer.prover)
             if verification.passed:
                 left = {(finding.code, finding.op, len(finding.nodes)) for _, finding in after.findings()}
                 cured = [f for f in findings if (f.code, f.op, len(f.nodes)) not in left] or findings[:1]
                 for finding in cured:
                     self.rejected.pop((finding.code, finding.op), None)
                 self.applied += _attempts(cured, repair.summary, verification)
-                self.state = after
+                self._accept(after, repair)
                 return
             self._reject(findings, repair.summary, verification)
 
@@ -187,14 +200,6 @@ class Work:
         for attempt in _attempts(findings, summary, verification):
             self.rejected.setdefault((attempt.code, summary), attempt)
 
-    def _excess(self, after: State) -> str | None:
-        sizes = [max(_stored_bytes(state.model), _SMALL_FILE) for state in (self.state, after)]
-        work = [max(arithmetic(state), _LITTLE_ARITHMETIC) for state in (self.state, after)]
-        growth, what = max((sizes[1] / sizes[0], "file"), (work[1] / work[0], "arithmetic"))
-        if growth <= self.max_growth:
-            return None
-        return f"the {what} would grow {growth:.1f} times. Allow that with --max-growth {math.ceil(growth)}"
-
 
 def _places(finding: Finding) -> set[tuple[int, int]]:
     return {(finding.subgraph, node) for node in (*finding.nodes, finding.blamed_node) if node is not None}
@@ -204,8 +209,3 @@ def _attempts(findings: Sequence[Finding], summary: str, verification: Verificat
     """One for each code."""
     first = {finding.code: finding for finding in reversed(findings)}
     return [Attempt(f.code, f.title, summary, verification) for f in findings if first[f.code] is f]
-
-
-def _stored_bytes(model: Model) -> int:
-    buffers = {id(tensor.buffer): tensor.buffer for graph in model.subgraphs for tensor in graph.tensors}
-    return sum(len(buffer.data) for buffer in buffers.values() if buffer)

@@ -1,5 +1,6 @@
 """What `fix` did, as text and JSON."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
@@ -46,13 +47,11 @@ def fixed_json(result: Fixed, output: str) -> dict[str, Any]:
 
 
 def fixed_text(result: Fixed, output: str) -> str:
-    still_fails = result.result in ("wrong", "fails")
+    """The one verdict comes first, and the grounds after it."""
+    verb = "repaired" if result.result == "right" else "changed"
     parts = [
-        _attempts_text(verb, list(alike))
-        for verb, attempts in (
-            ("changed" if still_fails else "repaired", result.applied),
-            ("rejected", result.rejected),
-        )
+        _attempts_text(word, list(alike))
+        for word, attempts in ((verb, result.applied), ("rejected", result.rejected))
         for _, alike in groupby(attempts, lambda attempt: (attempt.summary, id(attempt.verification)))
     ]
     if result.changes:
@@ -62,21 +61,31 @@ def fixed_text(result: Fixed, output: str) -> str:
         parts.append("\n".join(["Not repaired (see reflite explain):", *left]))
     if result.stays:
         parts.append("\n".join(["What stays, and why:", *map(_stay_text, result.stays)]))
-    verdict = verdict_line(result.result, result.basis, result.causes)
-    if not result.model:
-        why = "No repair passed verification" if result.rejected else "Nothing to repair"
-        why = "reflite has no repair for that" if result.remaining and not result.rejected else why
-        lines = [f"{why}, so nothing was written.", verdict, *([] if parts else coverage_lines(result.coverage))]
-        if Path(output).exists() and result.is_sound:
-            lines[0] = f"{why}. {output} was there already, and now holds the model unchanged."
-        elif Path(output).exists():
-            lines.append(f"{output} is an older file, and NOT the result of this run.")
-        return "\n\n".join([*parts, "\n".join(map(wrapped, lines))])
-    wrote = f"Wrote {output}, which is NOT yet right on its target" if still_fails else f"Wrote {output}"
-    lines = [f"{wrote}. Cross-check: {result.official}.", verdict, *coverage_lines(result.coverage)]
+    opening = [verdict_line(result.result, result.basis, result.causes), *_fate(result, output)]
+    grounds = [f"Cross-check: {result.official}."] if result.model else []
+    grounds += coverage_lines(result.coverage) if result.model or not parts else []
     if recipe := _recipe_file(result, output):
-        lines.append(f"The same as a recipe for ai-edge-quantizer is in {recipe}.")
-    return "\n\n".join([*parts, "\n".join(map(wrapped, lines))])
+        grounds.append(f"The same as a recipe for ai-edge-quantizer is in {recipe}.")
+    blocks = ["\n".join(map(wrapped, opening)), *parts, "\n".join(map(wrapped, grounds))]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _fate(result: Fixed, output: str) -> list[str]:
+    """What is now under the output's name."""
+    if result.model and result.result in ("wrong", "fails"):
+        return [f"Wrote {output}, which is NOT yet right on its target."]
+    if result.model:
+        return [f"Wrote {output}."]
+    why = "Nothing to repair"
+    if result.rejected:
+        why = "That is the original. No repair passed verification"
+    elif result.remaining:
+        why = "reflite has no repair for that"
+    if not Path(output).exists():
+        return [f"{why}, so nothing was written."]
+    if result.is_sound:
+        return [f"{why}. {output} was there already, and now holds the model unchanged."]
+    return [f"{why}, so nothing was written.", f"{output} is an older file, and NOT the result of this run."]
 
 
 def _recipe_file(result: Fixed, output: str) -> str | None:
@@ -95,7 +104,8 @@ def _attempts_text(verb: str, attempts: list[Attempt]) -> str:
     """One repair may answer several findings."""
     attempt = attempts[0]
     verification, advice = attempt.verification, attempt.advice
-    label = "Because" if not verification.passed else "Checked" if verification.is_guess else "Verified"
+    label = {"repaired": "Verified", "rejected": "Because"}.get(verb, "Checked")
+    label = "Checked" if verification.is_guess and verification.passed else label
     verb = "guessed" if verification.is_guess else verb
     lines = [wrapped(f"{verb}[{each.code}]: {each.title}", hanging="    ") for each in attempts]
     lines += [
@@ -127,4 +137,18 @@ def _changes_text(changes: Comparison) -> str:
     names = map(name, changes.after.gpu)
     rows = zip(["nodes", "file", "multiply-adds", *names], column(changes.before), column(changes.after), strict=True)
     notes = (wrapped(f"The {phrase}.", hanging="  ") for phrase in changes.interface)
-    return "\n".join([table([("", "before", "after"), *rows], elastic=0), *notes])
+    return "\n".join([table([("", "before", "after"), *rows, *_costs(changes)], elastic=0), *notes])
+
+
+def _costs(changes: Comparison) -> Iterator[tuple[str, str, str]]:
+    """A dash stands for a file that the runtime does not run."""
+    before, after = changes.before, changes.after
+    rows = (
+        ("arena, for tensors", before.arena_bytes, after.arena_bytes, 1e-3, "{:,.1f} kB"),
+        ("time on this CPU", before.seconds, after.seconds, 1e3, "{:,.3f} ms"),
+        ("peak memory on this CPU", before.peak_bytes, after.peak_bytes, 1e-6, "{:,.1f} MB"),
+    )
+    for name, *values, scale, layout in rows:
+        if values != [None, None]:
+            old, new = ("-" if value is None else layout.format(value * scale) for value in values)
+            yield name, old, new

@@ -117,7 +117,13 @@ def tiled(b: Editor, x: Ref, shape: Sequence[int]) -> Ref:
     return x
 
 
-def transposed(b: Editor, x: Ref, order: Sequence[int]) -> Ref:
+def _swapped(b: Editor, x: Ref, before: int, rows: int, columns: int, after: int) -> Ref:
+    if after == 1:
+        return b.op("TRANSPOSE", reshaped(b, x, [1, before, rows, columns]), [0, 1, 3, 2])
+    return b.op("TRANSPOSE", reshaped(b, x, [before, rows, columns, after]), [0, 2, 1, 3])
+
+
+def transposed(b: Editor, x: Ref, order: Sequence[int], swap: Callable[..., Ref] = _swapped) -> Ref:
     """At any rank: each step brings one block of axes forward, as [before, passed, block, after]."""
     if constant := rearranged(b, x, lambda value: value.transpose(order)):
         return constant
@@ -131,8 +137,8 @@ def transposed(b: Editor, x: Ref, order: Sequence[int]) -> Ref:
             end += 1
         blocks = now[:done], now[done:start], now[start:end], now[end:]
         sizes = [math.prod(shape[axis] for axis in block) for block in blocks]
-        view, swap = ([1, *sizes[:3]], [0, 1, 3, 2]) if sizes[3] == 1 else (sizes, [0, 2, 1, 3])
-        x, now = b.op("TRANSPOSE", reshaped(b, x, view), swap), [*blocks[0], *blocks[2], *blocks[1], *blocks[3]]
+        x = swap(b, x, *sizes)
+        now = [*blocks[0], *blocks[2], *blocks[1], *blocks[3]]
     return reshaped(b, x, [shape[axis] for axis in order])
 
 

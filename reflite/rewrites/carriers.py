@@ -19,7 +19,14 @@ from reflite.rewrites.decompose import clamped, odd_polynomial
 from reflite.rewrites.dequantize import MOVEMENT
 from reflite.rewrites.integers import cast
 from reflite.rewrites.library import instead, rule
-from reflite.rewrites.ranges import WHOLE_IN_FLOAT32, range_of, relying_on, source_of_infinity
+from reflite.rewrites.ranges import (
+    WHOLE_IN_FLOAT32,
+    on_small_integers,
+    range_of,
+    relying_on,
+    source_of_infinity,
+    unless_finite,
+)
 from reflite.rewrites.ranks import COMPARISONS, in_full
 from reflite.rewrites.stored import is_stored, stored_value
 from reflite.runtime.site import Site
@@ -44,13 +51,13 @@ def _is_plain_integer(spec: Spec) -> bool:
     return spec.dtype.kind in "iub" and not (spec.quant and spec.quant.scale)
 
 
-def _largest(site: Site) -> float:
+def _largest(site: Site, usual: bool) -> float:
     """Of its operands and its results. It is infinite if a result may wrap around."""
-    sizes = [max(map(abs, range_of(site.plan, site.node.inputs[at], usual=True))) for at in _data(site)]
+    sizes = [max(map(abs, range_of(site.plan, site.node.inputs[at], usual=usual))) for at in _data(site)]
     if site.op in COMPARISONS:  # rounding a far larger operand changes nothing
         return min(sizes) + 1
     if site.op in _ARITHMETIC:
-        bounds, info = range_of(site.plan, site.node.outputs[0], usual=True), np.iinfo(site.output.dtype)
+        bounds, info = range_of(site.plan, site.node.outputs[0], usual=usual), np.iinfo(site.output.dtype)
         sizes += [math.inf] if bounds == (info.min, info.max) else map(abs, bounds)
     return max(sizes)
 
@@ -74,33 +81,37 @@ def _too_large(site: Site, largest: float, kind: str) -> Declined:
     return Declined(f"its integers may {reach}, which {kind} does not hold exactly")
 
 
-def _reliance(site: Site) -> dict[str, Any]:
-    return relying_on(site.plan, [site.node.inputs[at] for at in _data(site)])
+def _reliance(site: Site, usual: bool) -> dict[str, Any]:
+    return relying_on(site.plan, [site.node.inputs[at] for at in _data(site)], usual)
 
 
 @rule(*_CARRIED, static=False)
-def in_int32(site: Site) -> Outcome:
+@on_small_integers
+def in_int32(site: Site, usual: bool) -> Outcome:
     if site.input(_data(site)[0]).dtype != INT64:
         return None
-    if (largest := max(_largest(site), *(abs(x) for r in _reliance(site)["within"].values() for x in r))) >= 2**31:
+    if (
+        largest := max(_largest(site, usual), *(abs(x) for r in _reliance(site, usual)["within"].values() for x in r))
+    ) >= 2**31:
         return _too_large(site, largest, "int32")
 
     def compute(b: Editor) -> list[Ref]:
         return _restored(b, _same_op_in(b, site.op, _carried(site, b, INT32), INT32))
 
-    return instead(site, f"compute {site.op} in int32", compute, **_reliance(site))
+    return instead(site, f"compute {site.op} in int32", compute, **_reliance(site, usual))
 
 
 @rule(*_CARRIED, *_LOGIC, "LOGICAL_NOT", static=False)
-def in_floats(site: Site) -> Outcome:
+@on_small_integers
+def in_floats(site: Site, usual: bool) -> Outcome:
     if not _is_plain_integer(site.input(_data(site)[0])) or (site.op in _ARITHMETIC and site.output.dtype == BOOL):
         return None
-    if site.op in _DIVISIONS and range_of(site.plan, site.node.inputs[1], usual=True)[0] < 1:
+    if site.op in _DIVISIONS and range_of(site.plan, site.node.inputs[1], usual=usual)[0] < 1:
         return Declined("its divisor may be zero or negative")
     if site.op == "SELECT" and site.input(0).dims != site.output.dims:
         return None
     # A GPU's division is a few last places off, so the half that `_quotient` adds must count for more than those.
-    if (largest := _largest(site) * (8 if site.op in _DIVISIONS else 1)) > WHOLE_IN_FLOAT32:
+    if (largest := _largest(site, usual) * (8 if site.op in _DIVISIONS else 1)) > WHOLE_IN_FLOAT32:
         return _too_large(site, largest, "float32")
 
     def compute(b: Editor) -> list[Ref]:
@@ -109,7 +120,7 @@ def in_floats(site: Site) -> Outcome:
             return _restored(b, [y])
         return _restored(b, _same_op_in(b, _LOGIC.get(site.op, site.op), operands, FLOAT32))
 
-    return instead(site, f"compute {site.op} on floats", compute, whole_up_to=largest, **_reliance(site))
+    return instead(site, f"compute {site.op} on floats", compute, whole_up_to=largest, **_reliance(site, usual))
 
 
 def _by_arithmetic(b: Editor, operands: Sequence[Ref]) -> Ref | None:
@@ -134,10 +145,11 @@ def _blended(b: Editor, switch: Ref, chosen: Ref, other: Ref) -> Ref:
 
 
 @rule("CAST", static=False)
-def cast_through_floats(site: Site) -> Outcome:
+@on_small_integers
+def cast_through_floats(site: Site, usual: bool) -> Outcome:
     if not (_is_plain_integer(site.input(0)) and _is_plain_integer(site.output)):
         return None
-    low, high = range_of(site.plan, site.node.inputs[0], usual=True)
+    low, high = range_of(site.plan, site.node.inputs[0], usual=usual)
     if site.output.dtype == BOOL:
 
         def test(b: Editor) -> Ref:
@@ -151,7 +163,9 @@ def cast_through_floats(site: Site) -> Outcome:
     def convert(b: Editor) -> Ref:
         return cast(b, cast(b, b.operand(0), FLOAT32), site.output.dtype)
 
-    return instead(site, "convert integers by way of floats", convert, whole_up_to=max(-low, high), **_reliance(site))
+    return instead(
+        site, "convert integers by way of floats", convert, whole_up_to=max(-low, high), **_reliance(site, usual)
+    )
 
 
 @rule("CAST", static=False)
@@ -213,9 +227,11 @@ def select_by_arithmetic(site: Site) -> Outcome:
     for source in filter(None, (source_of_infinity(site.plan, tensor) for tensor in site.node.inputs[1:])):
         return Declined(f"a {source.op} may make a choice NaN or infinite, which a product with 0 would not remove")
     summary = f"write {site.op} as a blend"
-    return instead(
-        site, summary, lambda b: as_output(b, _blended(b, _switch(b), b.operand(1), b.operand(2))), largest=FINITE
-    )
+
+    def blend(b: Editor) -> Ref:
+        return as_output(b, _blended(b, _switch(b), b.operand(1), b.operand(2)))
+
+    return instead(site, summary, blend, largest=FINITE, needs=unless_finite(site, 1, 2))
 
 
 @rule("FLOOR", static=False)

@@ -44,11 +44,13 @@ class Change:
     whole: Collection[int] = ()
     """Those of them that it also takes to hold whole numbers."""
     distinct: Collection[int] = ()
-    """The tensors that it takes to hold no value twice. `assumes` must say so."""
+    """The tensors that it takes to hold no value twice. `remark` must say so."""
     whole_up_to: float = 0
     """It carries integers as floats, so the target's floats must hold them exactly up to here."""
-    assumes: str = ""
-    """What it takes for granted of the model's inputs. The report says so."""
+    needs: frozenset[str] = frozenset()
+    """The assumptions about the data that the user must grant, since the graph does not prove them."""
+    remark: str = ""
+    """Where it may give another answer that is as valid. The report says so."""
     retypes: bool = False
     """It gives an output of the model another type, which is only for a target that cannot run the file otherwise."""
 

@@ -1,6 +1,6 @@
 """What the legalizer does after each round: it folds constants, and cancels reshapes, transposes and casts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from reflite.rewrites.change import Change, Outcome, first_of, same_op_on
 from reflite.rewrites.constants import constants_of
 from reflite.rewrites.integers import cast
 from reflite.rewrites.library import instead, rule
-from reflite.rewrites.ranges import is_whole, range_of, relying_on, whole_range
+from reflite.rewrites.ranges import is_whole, on_small_integers, range_of, relying_on, whole_range
 from reflite.rewrites.ranks import RESHAPES
 from reflite.rewrites.stored import UNPACKING, unpacking_nodes
 from reflite.runtime.plan import Plan
@@ -78,7 +78,8 @@ def one_transpose(site: Site) -> Outcome:
     return instead(site, "cancel transposes", transpose)
 
 
-def one_cast(site: Site) -> Outcome:
+@on_small_integers
+def one_cast(site: Site, usual: bool) -> Outcome:
     """Where the first CAST loses nothing. A way round by floats is left alone, since it was taken for a reason."""
     if site.op != "CAST" or site.input(0).quant or site.output.quant:
         return None
@@ -89,14 +90,14 @@ def one_cast(site: Site) -> Outcome:
     tensor, first, middle = earlier.node.inputs[0], earlier.input(0).dtype, site.input(0).dtype
     if middle.kind not in "fiub" or (first != site.output.dtype and "f" in (first.kind, middle.kind)):
         return None
-    (low, high), (least, most) = range_of(site.plan, tensor, usual=True), whole_range(middle)
+    (low, high), (least, most) = range_of(site.plan, tensor, usual=usual), whole_range(middle)
     if low < least or high > most or not is_whole(site.plan, tensor):
         return None
 
     def convert(b: Editor) -> Ref:
         return cast(b, b.ref(tensor), site.output.dtype)
 
-    return instead(site, "cancel casts", convert, **relying_on(site.plan, [tensor]))
+    return instead(site, "cancel casts", convert, **relying_on(site.plan, [tensor], usual))
 
 
 def without_empty_operands(site: Site) -> Outcome:
@@ -116,7 +117,7 @@ CLEANUPS = (_folded_if_small, one_reshape, one_transpose, one_cast, without_empt
 _clean = first_of(*CLEANUPS)
 
 
-def cleanups(plan: Plan, may_pin: bool) -> Iterator[tuple[Site, Change]]:
+def cleanups(plan: Plan, is_allowed: Callable[[Site, Change], bool]) -> Iterator[tuple[Site, Change]]:
     for site in sites_of(plan):
-        if site.is_valid and site.node.outputs and (change := _clean(site)) and (may_pin or not change.pins):
+        if site.is_valid and site.node.outputs and (change := _clean(site)) and is_allowed(site, change):
             yield site, change

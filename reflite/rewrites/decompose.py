@@ -17,6 +17,8 @@ from reflite.runtime.site import Site
 # tanh of this odd polynomial is within 1e-6 of erf. It needs no sign or division, and is safe in float16.
 _ERF_POLYNOMIAL = (1.12837583, 0.102798379, -2.54098574e-4, -5.69646370e-4, 7.00735669e-5, -3.00069180e-6)
 _ERF_IS_ONE_FROM = 3.6
+_TANH_GATE_IS_FLAT_FROM = 6.0
+_LEAST_NORMAL_FLOAT16 = 2.0**-14
 
 
 def clamped(b: Editor, x: Ref, low: float, high: float) -> Ref:
@@ -41,7 +43,9 @@ def _gelu(b: Editor) -> Ref:
     x = b.operand(0)
     if b.node.options["approximate"]:
         root = math.sqrt(2 / math.pi)
-        gate = b.op("TANH", b.op("MUL", x, b.op("ADD", b.op("MUL", b.op("SQUARE", x), 0.044715 * root), root)))
+        x = b.op("MAXIMUM", x, -_TANH_GATE_IS_FLAT_FROM)
+        near = b.op("MINIMUM", x, _TANH_GATE_IS_FLAT_FROM)  # the cube of more would overflow float16
+        gate = b.op("TANH", odd_polynomial(b, near, (root, 0.044715 * root)))
     else:
         x = b.op("MAXIMUM", x, -_ERF_IS_ONE_FROM * math.sqrt(2))  # else the little that the gate lets by would grow
         gate = erf(b, b.op("MUL", x, math.sqrt(0.5)))
@@ -66,9 +70,16 @@ def _log_softmax(b: Editor) -> Ref:
     return b.op("SUB", shifted, b.op("LOG", _along_last(b, "SUM", b.op("EXP", shifted))))
 
 
+def peak_along_last(b: Editor, x: Ref, least: float) -> Ref:
+    """What to divide by before squaring, since float16 holds no square of a value above 255 or below 0.008."""
+    return b.op("MAXIMUM", _along_last(b, "REDUCE_MAX", b.op("ABS", x)), least)
+
+
 def _l2_normalization(b: Editor) -> Ref:
-    length = b.op("SQRT", _along_last(b, "SUM", b.op("SQUARE", b.operand(0))))
-    return b.op("DIV", b.operand(0), b.op("MAXIMUM", length, 1e-6))
+    """A row that reaches the least scale then has a length of 1 or more, so the kernel's epsilon is a constant."""
+    scaled = b.op("DIV", b.operand(0), peak_along_last(b, b.operand(0), _LEAST_NORMAL_FLOAT16))
+    length = b.op("SQRT", _along_last(b, "SUM", b.op("SQUARE", scaled)))
+    return b.op("DIV", scaled, b.op("MAXIMUM", length, 1e-6 / _LEAST_NORMAL_FLOAT16))
 
 
 def _add_n(b: Editor) -> Ref:

@@ -10,7 +10,7 @@ from reflite.kernels.dtypes import FLOAT32
 from reflite.kernels.nn.window import Window
 from reflite.model.build import Ref
 from reflite.model.edit import Editor, Replacement
-from reflite.rewrites.arrange import as_output, joined, lifted, reshaped, taken
+from reflite.rewrites.arrange import MOST_AXES, as_output, joined, lifted, reshaped, taken
 from reflite.rewrites.change import FINITE, Change, Outcome, same_op_on
 from reflite.rewrites.decompose import activated, from_the_top
 from reflite.rewrites.dequantize import as_float, is_quantized, quantized_like
@@ -74,6 +74,24 @@ def reshaped_on_the_cpu(site: Site, tensors: Collection[int]) -> Outcome:
         return [fenced(b, y, False) if tensor in tensors else y for y, tensor in results]
 
     return instead(site, "let the CPU reshape what crosses to or from the GPU", fence, pins=True)
+
+
+def kept_on_the_cpu(site: Site) -> Outcome:
+    """The last resort for a node that makes a delegate fail: none takes a node of rank 5."""
+    specs = (*site.inputs, *site.outputs)
+    if site.op not in (*ELEMENTWISE, "GATHER") or site.option("batch_dims"):
+        return None
+    if not all(spec.is_static and spec.rank <= MOST_AXES for spec in specs):
+        return None
+
+    def at_rank_5(b: Editor) -> Ref:
+        if site.op != "GATHER":
+            return as_output(b, same_op_on(b, *(x and lifted(b, x, MOST_AXES + 1) for x in b.operands()))[0])
+        indices = reshaped(b, b.operand(1), [site.input(1).size or 0])
+        axis = site.option("axis") % site.input(0).rank + MOST_AXES + 1 - site.input(0).rank
+        return as_output(b, same_op_on(b, lifted(b, b.operand(0), MOST_AXES + 1), indices, axis=axis)[0])
+
+    return instead(site, f"keep {site.op} on the CPU, by giving it rank 5", at_rank_5, "reorders", pins=True)
 
 
 def with_the_split_as_slices(site: Site) -> Outcome:

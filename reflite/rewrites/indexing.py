@@ -14,6 +14,7 @@ from reflite.rewrites.change import FINITE, Declined, Kind, Outcome
 from reflite.rewrites.decompose import clamped
 from reflite.rewrites.integers import cast
 from reflite.rewrites.library import instead, rule
+from reflite.rewrites.ranges import unless_finite
 from reflite.rewrites.stored import is_stored, stored_value
 from reflite.runtime.site import Site
 
@@ -160,6 +161,59 @@ def by_one_index(site: Site) -> Outcome:
     return instead(site, f"write {site.op} as a GATHER by one index", gather, whole_up_to=rows * is_computed)
 
 
+def _columns(b: Editor, indices: Ref) -> list[Ref]:
+    """Each coordinate of the points of a GATHER_ND, as [1, 1, 1, points]."""
+    depth = indices.shape.static[-1]
+    points = (indices.spec.size or 0) // depth
+    rows = reshaped(b, indices, [1, 1, points, depth])
+    return [reshaped(b, taken(b, rows, 3, [at]), [1, 1, 1, points]) for at in range(depth)]
+
+
+def _has_computed_points(site: Site) -> bool:
+    return not site.input(1).has_value and site.input(1).shape.static[-1] > 1
+
+
+@rule("GATHER_ND")
+def by_one_integer_index(site: Site) -> Outcome:
+    """As `by_one_index`, for more rows than the target's floats can count."""
+    shape, depth = site.input(0).shape.static, site.input(1).shape.static[-1]
+    if not _has_computed_points(site):
+        return None
+
+    def gather(b: Editor) -> Ref:
+        places, *others = _columns(b, cast(b, b.operand(1), INT32))
+        for size, column in zip(shape[1:], others, strict=False):
+            places = b.op("ADD", b.op("MUL", places, np.int32(size)), column)
+        table = reshaped(b, b.operand(0), [math.prod(shape[:depth]), math.prod(shape[depth:])])
+        return as_output(b, gathered(b, table, 0, places))
+
+    return instead(site, "write GATHER_ND as a GATHER by one index, computed in int32", gather)
+
+
+@rule("GATHER_ND")
+def one_coordinate_at_a_time(site: Site) -> Outcome:
+    """The index stays split into its coordinates, each of which is small. A select keeps each point's own place."""
+    shape, depth = site.input(0).shape.static, site.input(1).shape.static[-1]
+    points = (site.input(1).size or 0) // max(depth, 1)
+    if not _has_computed_points(site) or site.output.dtype != FLOAT32:
+        return None
+    if points * math.prod(shape[1:]) > _MOST_ONE_HOT:
+        return Declined("it picks too many points to fetch a whole row for each")
+
+    def gather(b: Editor) -> Ref:
+        first, *others = _columns(b, cast(b, b.operand(1), FLOAT32))
+        x = gathered(b, b.operand(0), 0, first)
+        for axis, column in enumerate(others, 1):
+            box = [1, points, shape[axis], math.prod(shape[axis + 1 :])]
+            marks = tiled(b, reshaped(b, one_hot(b, column, shape[axis]), [*box[:3], 1]), box)
+            kept = b.op("SELECT_V2", b.op("GREATER", marks, 0.5), reshaped(b, x, box), 0.0, dtype=FLOAT32)
+            x = b.op("SUM", kept, [2], keep_dims=True)
+        return as_output(b, x)
+
+    summary = "gather by one coordinate after another"
+    return instead(site, summary, gather, "reorders", whole_up_to=max(shape[:depth]))
+
+
 def one_hot(b: Editor, indices: Ref, depth: int) -> Ref:
     """[1, 1, n, depth] in floats. An index that is out of range gives a row of zeros."""
     count = indices.spec.size or 0
@@ -204,7 +258,8 @@ def gather_as_product(site: Site) -> Outcome:
         return as_output(b, transposed(b, reshaped(b, rows, [count, before, math.prod(shape[axis + 1 :])]), [1, 0, 2]))
 
     largest = math.inf if is_stored(site, 0) else FINITE
-    return instead(site, "write GATHER as a product with one-hot rows", multiply, largest=largest, whole_up_to=depth)
+    summary = "write GATHER as a product with one-hot rows"
+    return instead(site, summary, multiply, largest=largest, whole_up_to=depth, needs=unless_finite(site, 0))
 
 
 @rule("DYNAMIC_UPDATE_SLICE")
@@ -258,9 +313,8 @@ def segments_by_a_mask(site: Site) -> Outcome:
         return as_output(b, b.op(reduce, pushed, [2], keep_dims=True))
 
     kind: Kind = "reorders" if site.op.endswith("SUM") else "exact"
-    return instead(
-        site, f"write {site.op} with a mask of its segments", compute, kind, largest=1e30, whole_up_to=segments
-    )
+    summary = f"write {site.op} with a mask of its segments"
+    return instead(site, summary, compute, kind, largest=1e30, whole_up_to=segments, needs=unless_finite(site, 0))
 
 
 def limits(b: Editor, mask: Ref, sign: int) -> Ref:

@@ -11,7 +11,7 @@ from reflite.model.build import Ref
 from reflite.model.edit import Editor
 from reflite.rewrites.arrange import along, as_output, joined, reshaped, taken, tiled, transposed
 from reflite.rewrites.change import FINITE, Change, Declined, Outcome, same_op_on
-from reflite.rewrites.decompose import activated
+from reflite.rewrites.decompose import activated, peak_along_last
 from reflite.rewrites.library import instead, rule
 from reflite.rewrites.ranks import RESHAPES
 from reflite.rewrites.stored import is_stored, stored_value
@@ -19,6 +19,8 @@ from reflite.runtime.site import Site
 
 _LARGEST_MATRIX = 1 << 24
 _NO_OVERFLOW = 1e15
+_LARGEST_SUM = 2.0**15
+"""Half of what float16 holds."""
 
 
 def _matrices(b: Editor, position: int, flipped: bool = False) -> Ref:
@@ -263,7 +265,12 @@ def window_sums_as_a_product(site: Site) -> Outcome:
 
     def normalize(b: Editor) -> Ref:
         window = (np.abs(channels - channels[:, None]) <= radius).astype(FLOAT32)
-        base = b.op("ADD", b.op("MUL", dense(b, b.op("SQUARE", b.operand(0)), window), alpha), bias)
-        return b.op("MUL", b.operand(0), b.op("POW", base, -beta))
+        # Loud pixels are divided by a scale s before they are squared: the base is s^2 * (bias / s^2 + the sum).
+        weighted = b.op("MUL", b.operand(0), math.sqrt(alpha))
+        most = math.sqrt(_LARGEST_SUM / int(window.sum(axis=1).max()))
+        scale = b.op("MUL", peak_along_last(b, weighted, most), 1 / most)
+        sums = dense(b, b.op("SQUARE", b.op("DIV", weighted, scale)), window)
+        base = b.op("ADD", sums, b.op("MUL", b.op("POW", scale, -2.0), bias))
+        return b.op("MUL", b.op("MUL", b.operand(0), b.op("POW", base, -beta)), b.op("POW", scale, -2 * beta))
 
     return instead(site, "write LOCAL_RESPONSE_NORMALIZATION with a product", normalize, "reorders", largest=1e15)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import wraps
 from itertools import product
 from typing import Any
 
@@ -11,6 +12,8 @@ from reflite.kernels.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType
 from reflite.kernels.numerics.quantization import real_values
 from reflite.kernels.spec import Spec
 from reflite.model.graph import ABSENT
+from reflite.rewrites.assumptions import FINITE_VALUES, SMALL_INTEGERS, USUAL
+from reflite.rewrites.change import Outcome, Rewrite
 from reflite.rewrites.dequantize import MOVEMENT, is_quantized, representable_range
 from reflite.rewrites.stored import is_stored, stored_value
 from reflite.runtime.plan import Plan
@@ -22,7 +25,6 @@ INDEXING = {"GATHER": 1, "GATHER_ND": 1, "EMBEDDING_LOOKUP": 0}
 """Ops that fail if the operand at this position is no index into their table."""
 
 WHOLE_IN_FLOAT32, WHOLE_IN_FLOAT16 = 2**24, 2**11
-USUAL = 2**20
 
 _FUSING = ("ADD", "SUB", "MUL", "DIV", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _KEEP_WHOLE = MOVEMENT | {
@@ -62,10 +64,12 @@ _SAFE_WHERE: dict[str, tuple[int, Callable[[float, float], bool]]] = {
 }
 _PLACE_BY_PLACE = {*MOVEMENT, *_MONOTONIC, *_SAFE_WHERE, *_CLAMPS, "ABS", "SQUARE", "SIN", "COS", "TANH", "LOGISTIC"}
 _FARTHEST = 32
+_KEEP_FINITE = {*_KEEP_WHOLE, *_WITHIN_FIRST, *_FIXED, *_FUSING, "EMBEDDING_LOOKUP", "ONE_HOT", "SQUARE"} - {"DIV"}
+_LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
 
 
 def range_of(plan: Plan, tensor: int, *, usual: bool = False) -> Range:
-    """In real numbers. An input that is used as an index is taken to be a valid one.
+    """In real numbers. A tensor that is used as an index is taken to be a valid one.
 
     With `usual`, any other integer input of the model is taken to be a size, a position or a flag: see `USUAL`.
     """
@@ -79,7 +83,9 @@ def range_of(plan: Plan, tensor: int, *, usual: bool = False) -> Range:
             for site in sites_of(plan):
                 low, high = _result(site, usual) if site.is_valid and site.node.outputs else ANY
                 low, high = (_clamp(x, _CLAMPS.get(_activation(site), ANY)) for x in (low, high))
-                found.update({t: _fitted((low, high), plan.specs[t]) for t in site.node.outputs})
+                for result in site.node.outputs:
+                    fitted = _positions(site, result) or _fitted((low, high), plan.specs[result])
+                    found[result] = _narrowed(fitted, _as_an_index(plan, result))
     spec = plan.specs[tensor]
     if spec.has_value and spec.dtype.kind in "fiub" and spec.size:
         values = real_values(spec, spec.value)
@@ -93,11 +99,20 @@ def _activation(site: Site) -> str:
     return str(site.option("activation")) if site.op in _FUSING else site.op
 
 
-def relying_on(plan: Plan, tensors: Iterable[int]) -> dict[str, Any]:
-    """The fields of a `Change` that needs these whole numbers to keep to their usual ranges."""
-    within = {tensor: range_of(plan, tensor, usual=True) for tensor in tensors}
-    assumed = any(bounds != range_of(plan, tensor) for tensor, bounds in within.items())
-    return {"within": within, "whole": tuple(within), "assumes": f"integer inputs are within {USUAL:,} of 0" * assumed}
+def relying_on(plan: Plan, tensors: Iterable[int], usual: bool) -> dict[str, Any]:
+    """The fields of a `Change` that needs these whole numbers to keep to their proved or their usual ranges."""
+    within = {tensor: range_of(plan, tensor, usual=usual) for tensor in tensors}
+    return {"within": within, "whole": tuple(within), "needs": frozenset([SMALL_INTEGERS] if usual else [])}
+
+
+def on_small_integers(attempt: Callable[[Site, bool], Outcome]) -> Rewrite:
+    """A rewrite that tries the proved ranges, and the usual ones only if those are too wide."""
+
+    @wraps(attempt)
+    def rewrite(site: Site) -> Outcome:
+        return attempt(site, False) or attempt(site, True)
+
+    return rewrite
 
 
 def whole_range(dtype: DType) -> Range:
@@ -121,6 +136,29 @@ def is_whole(plan: Plan, tensor: int) -> bool:
     return bool((spec.value == np.rint(spec.value)).all()) if spec.constant else tensor in plan.derived[is_whole]
 
 
+def is_finite(plan: Plan, tensor: int) -> bool:
+    """Whether no input makes it NaN or infinite. A range does not show that: TANH hands a NaN on."""
+    if is_finite not in plan.derived:
+        found: set[int] = set()
+        plan.derived[is_finite] = found
+        for site in sites_of(plan):
+            keeps = site.op in _KEEP_FINITE and all(is_finite(plan, t) for t in site.node.inputs if t != ABSENT)
+            if keeps:
+                found.update(t for t in site.node.outputs if magnitude(plan, t) <= _LARGEST_FLOAT32)
+    spec = plan.specs[tensor]
+    if spec.dtype.kind in "iub":
+        return True
+    if spec.has_value:
+        return bool(np.isfinite(spec.value).all())
+    return tensor in plan.derived[is_finite]
+
+
+def unless_finite(site: Site, *positions: int) -> frozenset[str]:
+    """What a rewrite needs that multiplies by 0 where the node drops values of these operands."""
+    proved = all(is_stored(site, at) or is_finite(site.plan, site.node.inputs[at]) for at in positions)
+    return frozenset([] if proved else [FINITE_VALUES])
+
+
 def magnitude(plan: Plan, tensor: int) -> float:
     return max(map(abs, range_of(plan, tensor)))
 
@@ -138,6 +176,17 @@ def source_of_infinity(plan: Plan, tensor: int) -> Site | None:
             if not is_safe(*range_of(plan, site.node.inputs[position])):
                 return site
         pending += site.node.inputs if site.op in _PLACE_BY_PLACE else ()
+    return None
+
+
+def _narrowed(bounds: Range, limits: Range | None) -> Range:
+    return (_clamp(bounds[0], limits), _clamp(bounds[1], limits)) if limits else bounds
+
+
+def _positions(site: Site, tensor: int) -> Range | None:
+    """A ranking's indices lie on the axis that it ranks."""
+    if site.op == "TOPK_V2" and tensor == site.node.outputs[-1] and site.is_valid and site.input(0).is_static:
+        return 0, site.input(0).shape.static[-1] - 1
     return None
 
 
@@ -165,6 +214,8 @@ def _fitted(bounds: Range, spec: Spec) -> Range:
 
 
 def _as_an_index(plan: Plan, tensor: int) -> Range | None:
+    if plan.specs[tensor].dtype not in (INT32, INT64):
+        return None
     for reader in (Site(plan, index) for index in plan.graph.consumers.get(tensor, ())):
         position = INDEXING.get(reader.op)
         if position is not None and reader.node.inputs[position] == tensor and reader.input(1 - position).is_static:
@@ -173,7 +224,13 @@ def _as_an_index(plan: Plan, tensor: int) -> Range | None:
         is_reshape = reader.op in ("RESHAPE", "SQUEEZE", "EXPAND_DIMS") and reader.node.inputs[0] == tensor
         if is_reshape and (bounds := _as_an_index(plan, reader.node.outputs[0])):
             return bounds
+        if _widens(reader) and (bounds := _as_an_index(plan, reader.node.outputs[0])):
+            return bounds
     return None
+
+
+def _widens(site: Site) -> bool:
+    return site.op == "CAST" and site.is_valid and (site.input(0).dtype, site.output.dtype) == (INT32, INT64)
 
 
 def _result(site: Site, usual: bool) -> Range:

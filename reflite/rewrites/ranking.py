@@ -1,11 +1,13 @@
 """Finding the largest values, with reductions and masks."""
 
+from functools import partial
+
 import numpy as np
 
 from reflite.kernels.dtypes import FLOAT32, INT32
 from reflite.model.build import Ref
 from reflite.model.edit import Editor
-from reflite.rewrites.arrange import along, around, as_output, joined, reshaped
+from reflite.rewrites.arrange import along, around, as_output, joined, reshaped, tiled
 from reflite.rewrites.change import FINITE, Declined, Outcome
 from reflite.rewrites.dequantize import as_float
 from reflite.rewrites.indexing import limits, one_hot
@@ -60,6 +62,32 @@ def arg_max_by_reductions(site: Site) -> Outcome:
 
     size = site.input(0).shape.static[axis]
     return instead(site, f"write {site.op} with reductions", find, largest=FINITE, whole_up_to=size)
+
+
+@rule("ARG_MAX", "ARG_MIN")
+def arg_max_without_comparisons(site: Site) -> Outcome:
+    """Four square roots lift any distance from the maximum above 2^-10, from where a product takes it to 1."""
+    if (axis := _axis(site)) is None:
+        return None
+    size = site.input(0).shape.static[axis]
+
+    def first(b: Editor, x: Ref, place: int) -> Ref:
+        top = tiled(b, b.op("REDUCE_MAX", x, [place], keep_dims=True), x.shape.static)
+        distance = b.op("MINIMUM", b.op("SUB", top, x), 1.0)
+        for _ in range(4):
+            distance = b.op("SQRT", distance)
+        hits = b.op("RELU", b.op("ADD", b.op("MUL", distance, -1024.0), 1.0))
+        from_the_end = np.arange(size, dtype=FLOAT32)[::-1]
+        if place != 3:
+            from_the_end = np.broadcast_to(from_the_end.reshape(size, *[1] * (3 - place)), x.shape.static)
+        latest = b.op("REDUCE_MAX", b.op("MUL", hits, from_the_end.copy()), [place], keep_dims=True)
+        return b.op("ADD", b.op("MUL", latest, -1.0), size - 1.0)
+
+    def find(b: Editor) -> Ref:
+        places = along(b, _scores(b), axis, partial(first, b))
+        return cast(b, as_int32(b, places, 0), site.output.dtype)
+
+    return instead(site, f"write {site.op} with arithmetic", find, largest=FINITE, whole_up_to=size)
 
 
 def as_int32(b: Editor, places: Ref, position: int) -> Ref:

@@ -103,5 +103,5 @@ def one_box_at_a_time(site: Site) -> Outcome:
         return [*results, as_int32(b, b.op("SUM", found, [3], keep_dims=True), len(results))]
 
     summary = "write non-maximum suppression as one round of arithmetic for each box"
-    promises = {"largest": 1e15, "whole_up_to": count, "distinct": [site.node.inputs[1]], "assumes": _TIES}
+    promises = {"largest": 1e15, "whole_up_to": count, "distinct": [site.node.inputs[1]], "remark": _TIES}
     return instead(site, summary, suppress, "exact", **promises)

@@ -78,7 +78,11 @@ EQUIVALENT = {
         1e-6,
     ),
     "dilated line": (dilated("CONV_2D", draw([2, 1, 3, 2]), [4], [[4, 6]], [[0, 2]], [1, 10, 2]), GPU, 1e-6),
-    "shape arithmetic": (faults.open_batch_arithmetic(), GPU, 0),
+    "shape arithmetic": (
+        faults.open_batch_arithmetic(),
+        {**GPU, "backend": "opencl", "shapes": {0: faults.open_batch_arithmetic().main.tensors[0].shape}},
+        0,
+    ),
     "shuffle": (faults.shuffled_channels(), GPU, 0),
     "rank 5 broadcast": (through_rank_5(node("MUL", draw([4, 1, 5]))), {**GPU, "precision": "fp16"}, 0),
     "rank 5 mean": (through_rank_5(node("MEAN", [1, 2, 4], keep_dims=True), node("TANH")), GPU, 1e-6),

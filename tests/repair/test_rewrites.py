@@ -35,6 +35,7 @@ BESIDE_THE_LIBRARY = {
     cleanup.without_empty_operands: (),
     detours.with_a_node_after: ("ADD", "CONV_2D", "PAD", "MEAN"),
     detours.with_a_copy_for_each_reader: (),
+    detours.kept_on_the_cpu: ("EQUAL", "SELECT_V2", "CAST", "GATHER"),
     mediapipe.in_builtins: (),
     detours.with_the_split_as_slices: (),
 }

@@ -71,16 +71,20 @@ def test_a_reset_must_reach_every_item(is_foreseen, monkeypatch):
 
 @pytest.mark.parametrize("is_foreseen", [True, False])
 def test_a_select_that_guards_a_division_is_not_blended(is_foreseen, monkeypatch):
+    """The user vouches for the inputs, and not for what the model makes of them."""
+
     def guarded(divide):
         b = ModelBuilder()
         x = b.input("x", [1, 1, 2, 4])
         return b.build(b.op("SELECT_V2", b.op("EQUAL", x, 0.0), 1.0, divide(b, x), dtype=FLOAT32))
 
+    def is_blended(model):
+        return any("blend" in each.summary for each in fix(model, targets="opengl", assume="finite").applied)
+
     if not is_foreseen:
         monkeypatch.setattr(carriers, "source_of_infinity", lambda *_: None)
-    assert fix(guarded(lambda b, x: b.op("DIV", x, 3.0)), targets="opengl").model
-    fixed = fix(guarded(lambda b, x: b.op("DIV", b.op("SIN", x), x)), targets="opengl")
-    assert (fixed.model, bool(fixed.rejected)) == (None, not is_foreseen)
+    assert is_blended(guarded(lambda b, x: b.op("DIV", x, 3.0)))
+    assert not is_blended(guarded(lambda b, x: b.op("DIV", b.op("SIN", x), x)))
 
 
 @pytest.mark.parametrize("masked", [-np.inf, np.finfo("f").min])
@@ -88,7 +92,7 @@ def test_top_k_takes_masked_scores_once_each(masked):
     b = ModelBuilder()
     model = b.build(*b.ops("TOPK_V2", b.input("x", [3, 5]), 4, outputs=[Spec(FLOAT32), Spec(INT32)]))
     x = np.where([[1, 0, 0, 0, 0], [0, 0, 0, 1, 1], [0] * 5], 2, masked).astype("f")
-    assert_same(run_official(fix(model, runtime="micro").model, [x])[1], run_official(model, [x])[1])
+    assert_same(run_official(fix(model, runtime="micro", max_growth=100).model, [x])[1], run_official(model, [x])[1])
 
 
 def test_the_spectrum_of_a_loud_tone_stays_within_float16():

@@ -23,12 +23,11 @@ NO_WAY_ROUND = {
     "no rewrite has been written": """bfloat16-cast int16-bitcast int16-sign float16-bitcast float32-bitcast
         hlo-scatter-below-zero""",
     "no other op draws the same numbers, or holds a variable": "normal-stream micro-resized-variable",
-    "the example's own inputs or outputs are at fault": """empty-tensor float16-edge constant-slice
+    "the example's own inputs or outputs are at fault": """constant-slice
         opengl-batch opengl-batch-copy first-item-only narrow-batch hlo-empty micro-crashing-types micro-empty-output
         micro-empty-reduction micro-computed-size micro-changing-size emptied-pad empty-pool oversized-window
         empty-wide-softmax""",
-    "OpenGL lacks the ops of the other forms": """opengl-no-shader opengl-shader-limit ignored-pad-value
-        spare-lanes@opengl low-logits@opengl""",
+    "OpenGL lacks the ops of the other forms": "low-logits@opengl",
     "the result is valid": "heads-on-batch micro-small-rsqrt",
 }
 EXCUSED = {name for names in NO_WAY_ROUND.values() for name in names.split()}
@@ -57,7 +56,9 @@ def test_on_a_cpu(known):
 def test_on_a_gpu(known, target):
     model, inputs = known.example(ExampleBuilder())
     depends_on_values = any(each.warning.code == known.code for each in standing_of(target, model).suspicions)
-    fixed = reflite.fix(model, inputs or None, static=not depends_on_values, **target.options).model
+    fixed = reflite.fix(
+        model, inputs or None, static=not depends_on_values, assume="small-integers", **target.options
+    ).model
     assert (fixed is None) == bool({known.code, f"{known.code}@{target.backend}"} & EXCUSED), ADVICE
     if fixed:
         assert reflite.gpu(fixed, inputs or None, **target.options).expect == "right"

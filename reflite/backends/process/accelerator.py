@@ -17,7 +17,7 @@ from reflite.errors import UsageError
 from reflite.extras import require_extra
 from reflite.kernels.dtypes import Array
 from reflite.model.build import ModelBuilder
-from reflite.model.format.write import to_bytes
+from reflite.model.format.write import content_of
 from reflite.model.graph import Model
 from reflite.targets.target import Target
 
@@ -147,5 +147,5 @@ class Accelerator(Backend):
     def _ask(self, model: Model, inputs: Sequence[Array], **request: Any) -> tuple[dict[str, Any], list[Array]]:
         fields = {"loader": self._loader, "float32": self.precision == "fp32", "excluded": 0, **request}
         fields |= {"caps_infinity": self._caps_infinity, "remember": self._remembers}
-        content = np.frombuffer(model.content or to_bytes(model), np.uint8)
+        content = np.frombuffer(content_of(model), np.uint8)
         return self._child.ask(fields, [content, *inputs], self.timeout)

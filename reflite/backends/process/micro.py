@@ -13,7 +13,7 @@ from reflite.errors import UsageError
 from reflite.extras import require_extra
 from reflite.kernels.dtypes import OPAQUE, Array
 from reflite.kernels.shape import shape_text
-from reflite.model.format.write import to_bytes
+from reflite.model.format.write import content_of
 from reflite.model.graph import Model
 from reflite.model.nesting import never_written
 from reflite.targets.target import Target
@@ -65,7 +65,7 @@ class RealMicro(Backend):
         values = sum(math.prod(tensor.shape) for each in model.subgraphs for tensor in each.tensors)
         request = {"invoke": invoke, "outputs": len(graph.outputs), "remember": self._remembers}
         request["arena"] = min(_SPARE_ARENA + 16 * values, 2**31 - 1)  # its planner counts in 32 bits
-        content = np.frombuffer(model.content or to_bytes(model), np.uint8)
+        content = np.frombuffer(content_of(model), np.uint8)
         try:
             reply, outputs = self._child.ask(request, [content, *inputs], self.timeout)
         except ChildDied as died:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from reflite.backends.protocol import Backend, Failure, Run
 from reflite.errors import UsageError
 from reflite.extras import require_extra
 from reflite.kernels.dtypes import OPAQUE, Array
-from reflite.model.format.write import to_bytes
+from reflite.model.format.write import content_of
 from reflite.model.graph import Model
 from reflite.model.nesting import never_written
 from reflite.targets.releases import CURRENT, Release
@@ -29,6 +29,13 @@ _MOST_BYTES_PIPED = 1 << 28
 def blamed_node(log: str) -> int | None:
     """The last node that a log names is the outermost."""
     return next(map(int, reversed(re.findall(r"Node number (\d+)", log))), None)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    """Of the quickest call."""
+    peak_bytes: int | None
+    """How much the process grew. Only Linux tells."""
 
 
 class Official(Backend):
@@ -51,6 +58,7 @@ class Official(Backend):
         )
         self._module = wheel.module
         self._remembers = False
+        self._cost: list[Any] = []
         self._partitions: list[list[list[int]]] | None = None
         """The tensors that enter and leave each kernel of an external delegate, after `allocate`."""
 
@@ -76,6 +84,12 @@ class Official(Backend):
         """The shapes after `allocate_tensors`, without a run."""
         return self._ask(model, [], shapes=[list(shape) for shape in shapes], invoke=False, keep_all=False)
 
+    def cost(self, model: Model, inputs: Sequence[Array]) -> Cost | None:
+        """None if the model fails. The memory is true only of the first model that this object runs."""
+        shapes = [list(value.shape) for value in inputs]
+        run = self._ask(model, inputs, shapes=shapes, invoke=True, keep_all=False, tensors=[], timed=True)
+        return None if run.failure else Cost(*self._cost)
+
     def remembering(self) -> Backend:
         twin = Official(self.kernels, self.release, self.timeout)
         twin._remembers = True
@@ -94,7 +108,7 @@ class Official(Backend):
         request["can_list_tensors"] = not (self.release and any(tensor.sparsity for tensor in model.main.tensors))
         # A large file is mapped by the child too, instead of being copied through the pipe.
         request["path"] = model.path if len(model.content or b"") > _MOST_BYTES_PIPED else None
-        content = np.frombuffer(b"" if request["path"] else model.content or to_bytes(model), np.uint8)
+        content = np.frombuffer(b"" if request["path"] else content_of(model), np.uint8)
         try:
             reply, values = self._child.ask(request, [content, *inputs], self.timeout)
         except ChildDied as died:
@@ -104,6 +118,7 @@ class Official(Backend):
             failure = Failure("error", error.strip(), blamed_node(error))
         shapes = {index: tuple(shape) for index, shape in reply["shapes"]}
         self._partitions = reply.get("partitions")
+        self._cost = reply.get("cost", [])
         return Run(dict(zip(reply["tensors"], values, strict=True)), failure, shapes, seconds=reply.get("seconds", 0.0))
 
     def _load_runtime(self) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _LENGTH = struct.Struct("<Q")
 _MOST_BYTES_IN_MEMORY = 1 << 22
+_MOST_TIMED_CALLS, _SECONDS_OF_TIMING = 50, 0.3
 OUT_OF_MEMORY = 112
 """The exit status after a MemoryError."""
 _remembered: list[Any] = []
@@ -112,6 +113,7 @@ def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
     content, *inputs = arrays
     reply: dict[str, Any] = {"error": None, "shapes": [], "tensors": []}
     values, interpreter = [], None
+    resident = _memory("VmRSS") if request.get("timed") and sys.platform == "linux" else None
     try:
         is_new = not _remembered
         interpreter = _interpreter(runtime, request, content) if is_new else _remembered[0]
@@ -131,6 +133,8 @@ def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
             start = time.process_time()
             interpreter.invoke()
             reply["seconds"] = time.process_time() - start
+            if request.get("timed"):
+                reply["cost"] = _best_time(interpreter), resident and _memory("VmHWM") - resident
             for index in request["tensors"]:
                 if (result := _read(interpreter, index)) is not None:
                     values.append(result)
@@ -142,6 +146,21 @@ def interpret(request: dict[str, Any], arrays: list[Array]) -> Message:
         with contextlib.suppress(RuntimeError, ValueError):
             reply["shapes"] = [(d["index"], d["shape"].tolist()) for d in interpreter.get_tensor_details()]
     return reply, values
+
+
+def _best_time(interpreter: Any) -> float:
+    times: list[float] = []
+    while len(times) < _MOST_TIMED_CALLS and sum(times) < _SECONDS_OF_TIMING:
+        start = time.perf_counter()
+        interpreter.invoke()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _memory(field: str) -> int:
+    """In bytes. `getrusage` would count the parent's peak too."""
+    with open("/proc/self/status") as status:  # noqa: PTH123
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith(field))
 
 
 def _interpreter(runtime: Any, request: dict[str, Any], content: Array) -> Any:

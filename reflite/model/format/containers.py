@@ -1,5 +1,6 @@
 """Models inside other files: zip archives (.task, .zip, .apk and the like) and .litertlm files."""
 
+import copy
 import io
 import mmap
 import posixpath
@@ -12,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from reflite import limits
 from reflite.errors import ModelFileError, printable
@@ -39,6 +40,7 @@ _LITERTLM_HEADER_START, _LITERTLM_MODEL_SECTION, _LITERTLM_WEIGHTS_SECTION = 32,
 _DEEPEST = 4
 """A .task in a .task in an .apk in an .xapk."""
 _MOST_LISTED = 20
+_ZIP_HEADER, _ZIP_ALIGNMENT, _PADDING_FIELD = 30, 64, 0xD935
 
 
 def is_container(head: bytes) -> bool:
@@ -53,9 +55,7 @@ def models_in(data: memoryview, name: str) -> list[str]:
 def model_inside(data: memoryview, name: str, member: str | None) -> tuple[memoryview, Weights]:
     """The only model, or the one whose name is or ends with `member`. It stays mapped unless it is compressed."""
     with _reading(data, name) as kind:
-        every = _members(data, name, _DEEPEST)
-        members = {path: each for path, each in every.items() if each.is_model or path == member} or every
-        chosen = [member] if member in members else [path for path in members if path.endswith(member or "")]
+        members, chosen = _choices(data, name, member)
         if len(chosen) == 1:
             return members[chosen[0]].content(), members[chosen[0]].weights
     if not members:
@@ -65,6 +65,53 @@ def model_inside(data: memoryview, name: str, member: str | None) -> tuple[memor
     choices = "".join(f"\n  {printable(f'{name}::{path}')}" for path in list(members)[:_MOST_LISTED])
     problem = f"{len(chosen)} models" + (f" named {member!r}" if member else "")
     raise ModelFileError(f"{name} is {kind} with {problem}. Choose one by giving its name after ::{choices}")
+
+
+def is_zip(data: memoryview) -> bool:
+    head = bytes(data[:_HEAD])
+    return is_container(head) and not head.startswith(_LITERTLM)
+
+
+def write_with_model_replaced(
+    file: BinaryIO, data: memoryview, name: str, member: str | None, content: bytes | memoryview
+) -> None:
+    """A copy of a zip archive, with other content for the model that `model_inside` picks."""
+    with _reading(data, name):
+        _, (path,) = _choices(data, name, member)
+    _copy_zip(file, data, name, path, content)
+
+
+def _copy_zip(file: BinaryIO, data: memoryview, name: str, path: str, content: bytes | memoryview) -> None:
+    if not is_zip(data):
+        raise ModelFileError(f"The model lies in a .litertlm file inside {name}. Write it alone, as a .tflite file.")
+    source = zipfile.ZipFile(_Seekable(data))
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = source.comment
+        for entry in source.infolist():
+            with _reading(data, name):
+                stored: bytes | memoryview = _zip_content(data, source, entry, name)
+            if entry.filename == path:
+                stored = content
+            elif not entry.is_dir() and path.startswith(f"{entry.filename}/"):
+                inner = io.BytesIO()
+                _copy_zip(inner, memoryview(stored), name, path.removeprefix(f"{entry.filename}/"), content)
+                stored = inner.getvalue()
+            archive.writestr(_aligned(entry, file.tell()), stored)
+
+
+def _aligned(entry: zipfile.ZipInfo, position: int) -> zipfile.ZipInfo:
+    """MediaPipe maps a stored member where it lies. An extra field pads its header, as Android's zipalign does."""
+    aligned = copy.copy(entry)
+    padding = -(position + _ZIP_HEADER + len(entry.filename.encode()) + 4) % _ZIP_ALIGNMENT
+    aligned.extra = struct.pack("<HH", _PADDING_FIELD, padding) + bytes(padding)
+    return aligned
+
+
+def _choices(data: memoryview, name: str, member: str | None) -> tuple[Members, list[str]]:
+    """All its models, and the paths of those that `member` may mean."""
+    every = _members(data, name, _DEEPEST)
+    members = {path: each for path, each in every.items() if each.is_model or path == member} or every
+    return members, [member] if member in members else [path for path in members if path.endswith(member or "")]
 
 
 @contextmanager
@@ -137,7 +184,7 @@ def _zip_content(data: memoryview, archive: zipfile.ZipFile, entry: zipfile.ZipI
     if not entry.file_size:  # an empty file cannot be mapped
         return data[:0]
     if entry.compress_type == zipfile.ZIP_STORED:
-        start = entry.header_offset + 30 + sum(struct.unpack_from("<HH", data, entry.header_offset + 26))
+        start = entry.header_offset + _ZIP_HEADER + sum(struct.unpack_from("<HH", data, entry.header_offset + 26))
         return Decoder(data).span(start, entry.file_size)
     limits.enforce("archive-bytes", entry.file_size, f"{entry.filename!r} in {name}")
     with archive.open(entry) as packed, tempfile.TemporaryFile() as spill:

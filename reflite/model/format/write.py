@@ -1,6 +1,6 @@
 """From a `Model` to a file, without loss."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,13 +24,36 @@ _FLATBUFFER_CAPACITY = 2**31 - (1 << 24)
 
 def save(model: Model, path: PathLike) -> None:
     """Write a model to a file, atomically."""
+    chunks = _whole(model)
     with atomic_write(path) as file:
-        file.writelines(_Writer(model).chunks())
+        file.writelines(chunks)
 
 
 def to_bytes(model: Model) -> bytes:
     """A model as the content of a .tflite file."""
-    return b"".join(_Writer(model).chunks())
+    return b"".join(_whole(model))
+
+
+def content_of(model: Model) -> bytes | memoryview:
+    """To hand to a runtime or to measure: the bytes that it was read from, if it has not been edited."""
+    return model.content or b"".join(_Writer(model).chunks())
+
+
+def has_appended_bytecode(model: Model) -> bool:
+    """LiteRT's NPU compiler puts that after the flatbuffer, and each DISPATCH_OP holds its offset in the file."""
+    options = (node.custom_options for *_, node in model.all_nodes() if node.op == "DISPATCH_OP")
+    return bool(model.trailer) and any(each and b"bytecode_offset" in bytes(each.data) for each in options)
+
+
+def _whole(model: Model) -> Iterable[bytes | memoryview]:
+    if not has_appended_bytecode(model):
+        return _Writer(model).chunks()
+    if model.content is None:
+        raise ModelFileError(
+            "The model has NPU bytecode at fixed places in its file, which an edit would move. "
+            "Change the model that it was compiled from, and compile that again."
+        )
+    return [model.content]
 
 
 class _Writer:
