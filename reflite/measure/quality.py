@@ -29,8 +29,9 @@ def loss_of(got: Array, wanted: Array, *, scores: bool = False, least_rms: float
         return Loss(math.inf, 0.0)
     got, wanted = (np.where(finite, each, 0).astype(np.float64) for each in (got, wanted))
     lengths = float(np.linalg.norm(got) * np.linalg.norm(wanted))
-    cosine = float(np.vdot(got, wanted)) / lengths if lengths else float(np.array_equal(got, wanted))
     error = _relative(got, wanted, least_rms)
+    # Zeros have no direction, so their error stands in.
+    cosine = float(np.vdot(got, wanted)) / lengths if lengths else max(1 - error, 0.0)
     if not scores or not wanted.size or wanted.shape[-1] < 2:
         return Loss(error, cosine)
     chosen = np.take_along_axis(wanted, got.argmax(-1)[..., None], -1)[..., 0]

@@ -103,7 +103,9 @@ def _is_ruined(losses: Sequence[Loss]) -> bool:
     """One output over all samples. A root mean square weighs the bad ones, without hanging on a single near tie."""
     error = math.sqrt(fmean(loss.error**2 for loss in losses))
     centred = math.sqrt(fmean(loss.centred**2 for loss in losses))
-    if error > bounds.QUANTIZATION_LOSS or centred > bounds.CENTRED_LOSS:
+    # A usable model's worst sample is about half as bad again as its usual one, and a lone sample may be that one.
+    doubt = 1 + 0.5 / len(losses)
+    if error > doubt * bounds.QUANTIZATION_LOSS or centred > doubt * bounds.CENTRED_LOSS:
         return True
     rows, share = sum(loss.rows for loss in losses), bounds.CHANGED_CHOICES
     by_chance = share * rows + 2 * math.sqrt(rows * share * (1 - share))

@@ -76,7 +76,8 @@ def diff_sheet(result: Comparison, name: str, model: Model, every_node: bool = F
         sheet.cards.append(_card(first, model, rows))
         if first.node is not None:
             sheet.mark((first.subgraph, first.node), "error", f"first divergence: {first.kind}")
-    if shown := result.nodes if every_node else _notable(result):
+    is_related = first is not None and first.kind == "relation"
+    if shown := result.nodes if every_node else _notable(result, is_related):
         sheet.tables.append(_node_table(result, shown))
     sheet.tables += _sample_tables(result)
     for row in result.nodes:
@@ -194,8 +195,10 @@ def folder_text(results: Mapping[str, Comparison | str]) -> str:
     return "\n\n".join([table(rows, elastic=0), *reasons])
 
 
-def _notable(result: Comparison) -> list[NodeDiff]:
+def _notable(result: Comparison, is_related: bool) -> list[NodeDiff]:
     """The first nodes that diverge, then the last node, then those with the largest own errors."""
+    if is_related:  # the nodes' errors are only the relation's doing
+        return []
     last = result.nodes[-1:]
     ranked = sorted(result.nodes, key=lambda n: (not n.diverges, n not in last, 0 if n.diverges else -_own(n)))
     return sorted(ranked[:_MOST_ROWS], key=lambda row: (row.subgraph, row.index))
@@ -229,7 +232,7 @@ def _error(gap: Gap | None) -> str:
 
 def _would_pass(result: Comparison) -> str:
     share, steps = result.least_passing(False), result.least_passing(True)
-    if float("inf") in (share, steps):
+    if float("inf") in (share, steps) or (result.first_divergence and result.first_divergence.kind == "relation"):
         return "No tolerance would pass."
     # Rounded up, so that the printed figure does pass.
     flags = [f"--tolerance {share * 1.06:.2g}"] * bool(share) + [f"--steps {-int(-steps // 1)}"] * bool(steps)

@@ -86,7 +86,10 @@ def _findings(gate: Gate, found: Sequence[Finding]) -> Iterator[Finding]:
         if is_damage(effect):
             yield _cramped(result, effect, has_inputs)
     if is_lost and (not misfits or case.policy.tolerance is not None):
-        yield _total_loss(gate, effects, survey)
+        loss = _total_loss(gate, effects, survey)
+        # Under such a scale the quantizer has also rounded biases away, and only the float model would show that.
+        is_unverifiable = case.float_model is None and any(each.rule is rules.FILL_SETS_SCALE for each in found)
+        yield replace(loss, repair=None, remedy="Mend the fill value first.") if is_unverifiable else loss
 
 
 @dataclass

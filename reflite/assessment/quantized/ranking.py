@@ -93,7 +93,7 @@ def huge_channel(result: Result) -> str:
     """A sentence, if one channel sets the scale of this tensor."""
     if not is_quantized(result.spec) or result.meant.ndim < 2 or result.meant.shape[-1] < FEWEST_VALUES:
         return ""
-    peaks = np.abs(np.nan_to_num(result.meant)).reshape(-1, result.meant.shape[-1]).max(0)
+    peaks = np.abs(np.nan_to_num(result.meant), dtype=float).reshape(-1, result.meant.shape[-1]).max(0)
     usual = float(np.median(peaks))
     if not usual or peaks.max() < _HUGE * usual or 2 * peaks.max() < max(map(abs, result.limits)):
         return ""

@@ -54,7 +54,7 @@ class Result:
         meant, got = (each.reshape(-1, channels) for each in (self.meant, self.got))
         with np.errstate(all="ignore"):
             shares = np.linalg.norm(got - meant, axis=0) / np.linalg.norm(meant - meant.mean(), axis=0)
-        return float(np.median(np.nan_to_num(shares, posinf=0)))
+            return float(np.median(np.nan_to_num(shares, posinf=0)))
 
 
 def results(model: Model, twin: Program, inputs: Sequence[Array]) -> Iterator[Result]:
