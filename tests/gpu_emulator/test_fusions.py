@@ -83,3 +83,12 @@ def test_infinite_padding_that_a_pool_takes_in_is_sound():
 def test_the_list_of_passes_names_only_defects_that_exist():
     named = {code for passes in PASSES.values() for each in passes for code in each.defects.split()}
     assert named <= {each.code for each in all_defects()}
+
+
+@pytest.mark.parametrize(("last", "expect"), [(0.0, "right"), (1.0, "wrong")])
+def test_a_mask_that_was_not_folded_counts_by_its_value(last, expect):
+    def attention(b):
+        mask = b.op("BROADCAST_TO", b.op("MUL", [0.0, 0.0, 0.0, last], np.float32(-3e38)), [1, 2, 4, 4])
+        return b.op("SOFTMAX", b.op("ADD", b.x(1, 2, 4, 4), mask), beta=1.0)
+
+    assert decide(built(attention), **ADRENO).expect == expect

@@ -13,6 +13,7 @@ from reflite.gpu_emulator.shaders.sums import SLICE
 from reflite.gpu_emulator.view import NodeView, Operand
 from reflite.kernels.dtypes import Array
 from reflite.rewrites import unfusing
+from reflite.rewrites.constants import constants_of
 from reflite.targets.defects.defect import Occurrence
 from reflite.targets.defects.gpu.declare import noise, wrong_node
 from reflite.targets.defects.where import Delegates
@@ -29,17 +30,19 @@ _PASS_A_MASK_ON = (
 
 
 def _mask_before(node: NodeView, size: float) -> Operand | None:
-    """A constant of at least this size that reaches the node's input."""
-    pending, seen = [node.input(0)], set()
+    """A constant of at least this size that reaches the node's input. One that was never folded counts by its value."""
+    constants, pending, seen = constants_of(node.graph.plan), [node.input(0)], set()
     while pending:
         if not (maker := node.graph.producer(pending.pop())) or maker.op not in _PASS_A_MASK_ON or maker.index in seen:
             continue
         seen.add(maker.index)
-        for constant in (each for each in maker.constant_inputs if each.is_float and each.size):
-            values = constant.spec.value
+        for operand in (each for each in maker.inputs if each.is_float and each.size):
+            if not operand.constant and not constants.has_all([operand.index]):
+                pending.append(operand)
+                continue
+            values = operand.spec.value if operand.constant else constants.value(operand.index)
             if float(-values.min() if maker.op == "MINIMUM" else np.abs(values).max()) >= size:
-                return constant
-        pending += maker.runtime_inputs
+                return operand
     return None
 
 
