@@ -14,6 +14,12 @@ def open_inputs(feed: Feed) -> list[int]:
     return [position for position, shape in enumerate(feed.open_shapes) if None in shape]
 
 
+def with_the_batch_settled(feed: Feed) -> Feed:
+    """A batch of 1 is a true size, unlike an image of one pixel."""
+    batched = {at for at, shape in enumerate(feed.open_shapes) if len(shape) > 1 and None not in shape[1:]}
+    return replace(feed, sized=feed.sized | batched)
+
+
 def follows_an_open_size(feed: Feed, site: Site, change: Change) -> bool:
     """Whether a shape or a value that the change may have read is another at another size."""
     if not open_inputs(feed):

@@ -7,12 +7,14 @@ from typing import Any
 from reflite.assessment.budget import Budget
 from reflite.assessment.case import Case
 from reflite.errors import UsageError
+from reflite.inputs.feed import Feed
+from reflite.issues import rules
 from reflite.issues.finding import Finding
 from reflite.model.graph import Model
 from reflite.repair.growth import excess
 from reflite.repair.legalize import Legalizer
 from reflite.repair.regions import Prover
-from reflite.repair.sizes import open_inputs, reopened
+from reflite.repair.sizes import open_inputs, reopened, with_the_batch_settled
 from reflite.repair.state import State
 from reflite.repair.verify import Verification, refused, verify
 from reflite.rewrites.change import ORIGINAL, Repair, with_shapes_restated
@@ -120,13 +122,19 @@ class Work:
         is_meant_to_differ = repair.resizes or repair.cures_nan or repair.baseline is not ORIGINAL
         self.keeps_outputs &= not (is_meant_to_differ or repair.kind == "requantizes" or repair.tolerance is not None)
 
+    def _sizes(self, case: Case) -> Feed:
+        """Where an open batch itself keeps the delegate from starting, no size works there, so none is lost."""
+        findings = (finding for other, finding in self._first.findings() if other.feed.entry == case.feed.entry)
+        is_fatal = any(finding.rule is rules.DYNAMIC_TENSOR and finding.effect == "fails" for finding in findings)
+        return with_the_batch_settled(case.feed) if is_fatal else case.feed
+
     def _after(self, case: Case, repair: Repair) -> State:
-        model = with_shapes_restated(reopened(repair.apply(case.model), case.feed))
+        model = with_shapes_restated(reopened(repair.apply(case.model), self._sizes(case)))
         return self.state.of_model(case.feed.entry.view(model))
 
     def _verified(self, case: Case, after: State, repair: Repair, prover: Prover | None = None) -> Verification:
         feeds, repaired = self.state.feeds_from(case.feed), case.feed.entry.view(after.model)
-        must_stay_open = repair.pins and bool(open_inputs(case.feed))
+        must_stay_open = repair.pins and bool(open_inputs(self._sizes(case)))
         repair = replace(repair, pins=False) if must_stay_open and not case.feed.sized else repair
         found = verify(case.model, repaired, repair, feeds, case.seed, guess=self.guess, prover=prover)
         if must_stay_open and not found.passed:
@@ -157,7 +165,7 @@ class Work:
     def _legalize(self, case: Case) -> None:
         """First for all objections. If that is no better, then only for those that make a target fail or go wrong."""
         findings = self._answered(case)
-        forms = self.state.forms(case.feed, self.assumed)
+        forms = self.state.forms(self._sizes(case), self.assumed)
         is_chosen = self._choice(case, findings)
         plans: list[Callable[[Objection], bool]] = [is_chosen] if self.for_speed else []
         if any(each.result != "right" for each in self.state.standings) and (
