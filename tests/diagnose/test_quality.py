@@ -10,6 +10,7 @@ import pytest
 
 import reflite
 from reflite.assessment.quantized.originals import original_constants
+from reflite.issues.finding import flattened
 from reflite.measure.quality import loss_of
 from reflite.policy.quality import Quality, SampleLoss
 from reflite.report.findings import explanation_sheet
@@ -154,3 +155,15 @@ def test_changed_answers_count_once_chance_cannot_explain_them(rows, noise, is_k
     logits, errors = np.random.default_rng(1).normal(size=(2, rows, 500))
     loss = loss_of(logits - 100 + noise * errors, logits - 100, scores=True)
     assert loss.cosine > 0.9999 and Quality([SampleLoss("", {0: loss})]).is_kept == is_kept
+
+
+def test_xnnpack_is_not_blamed_for_rounding_a_dynamic_range_input_better():
+    """The small values are 0.45 of a symmetric step, and 0.9 of one with a zero point."""
+    x = np.where(np.arange(64), 0.45, 127).astype(np.float32)[None]
+    weights = np.where(np.arange(64), 100, 50) * np.ones((8, 1))
+    model = chain(
+        [1, 64], lambda b, x: b.op("FULLY_CONNECTED", x, b.constant(weights, np.int8, Q([0.01] * 8, [0] * 8)), None)
+    )
+    meant = x @ weights.T / 100
+    assert relative(reflite.run(model, x)[0], meant) > 0.25
+    assert "runtime-fault" not in {each.code for each in flattened(reflite.explain(model, x).findings)}

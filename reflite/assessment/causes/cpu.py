@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from reflite.assessment.case import Case
 from reflite.assessment.checks.defects import defect_finding
+from reflite.assessment.quantized.meaning import real_program
 from reflite.assessment.trials import Trial, trial_of
 from reflite.backends.protocol import Backend
 from reflite.backends.runners import real_runners
@@ -22,6 +23,7 @@ from reflite.policy.outputs import Policy, far_steps
 from reflite.rewrites.change import REWRITES, Repair, first_of, repair_of
 from reflite.rewrites.dequantize import in_float
 from reflite.rewrites.integers import in_a_wider_type
+from reflite.rewrites.schemes import LAYERS
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 from reflite.runtime.steps import Frame
@@ -54,12 +56,35 @@ def _first_far_off(case: Case, trial: Trial) -> tuple[int | None, str] | None:
     tolerance = trial.worst.bound if trial.worst and case.policy.tolerance is None else _far()
     feed = _as_feed(case, trial.call.arrays)
     compared = diff(case.model, feed, against=trial.runner, tolerance=tolerance, steps=far_steps(case.plan))
-    if first := compared.first_divergence:
+    first, diverging = compared.first_divergence, [row for row in compared.nodes if row.diverges and not row.subgraph]
+    excused = _rounded_otherwise(case, trial, [row.index for row in diverging], tolerance)
+    if first and (first.kind != "value" or first.callers or first.node not in excused):
         return first.callers[0][1] if first.callers else first.node, first.message
+    for row in diverging:
+        if row.index not in excused:
+            return row.index, f"Given the same inputs, tensor {row.tensor} has a difference of {row.own}."
     for row in compared.nodes:  # steps are allowed to quantized values, and not to indices
         if row.own and row.own.in_steps and row.own.error and not (row.subgraph or case.plan.specs[row.tensor].quant):
             return row.index, f"Given the same inputs, tensor {row.tensor} has other values."
     return None
+
+
+def _rounded_otherwise(case: Case, trial: Trial, nodes: Sequence[int], tolerance: float) -> set[int]:
+    """The dynamic-range nodes that the runtime computes as near to their meaning as reflite does.
+
+    XNNPACK rounds their inputs with a zero point, whatever the file says. That is another rounding, and no fault.
+    """
+    assert trial.call
+    sites = [site for index in nodes if (site := Site(case.plan, index)).is_hybrid and site.op in LAYERS]
+    values, found = _frame(case, trial.call.arrays).values if sites else {}, set()
+    for site in sites:
+        part = cut(case.model, [site.index], site.node.outputs, {t: value.shape for t, value in values.items()})
+        operands = [values[tensor] for tensor in part.inputs]
+        (meant,), run = real_program(part.model, operands).run(operands), trial.runner.run(part.model, operands)
+        allowed = max(tolerance, real_error(values[site.node.outputs[0]], meant))
+        if not run.failure and real_error(run.tensors[part.model.main.outputs[0]], meant) <= allowed:
+            found.add(site.index)
+    return found
 
 
 def _far() -> float:
