@@ -10,6 +10,7 @@ from reflite.report.gpu_passes import PASSES
 from reflite.runtime.program import Program
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
+from reflite.targets.defects.gpu.declare import noise
 from tests.gpu_emulator.asking import decide
 from tests.gpu_emulator.graphs import built
 from tests.gpu_emulator.test_hazards import each_case, is_far
@@ -92,3 +93,11 @@ def test_a_mask_that_was_not_folded_counts_by_its_value(last, expect):
         return b.op("SOFTMAX", b.op("ADD", b.x(1, 2, 4, 4), mask), beta=1.0)
 
     assert decide(built(attention), **ADRENO).expect == expect
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_slopes_collide_beside_a_skip_connection(accelerators, order):
+    b = ExampleBuilder()
+    x = b.op("CONV_2D", b.fed(noise(1, 2, 2, 4)), noise(4, 1, 1, 4), noise(4))
+    case = b.one("SUB", *[x, b.op("LEAKY_RELU", b.op("PRELU", x, noise(4)), alpha=0.3)][::order])
+    assert expected(case, "fp32") == result_of(accelerators["fp32"].run(*case), case) == "wrong"

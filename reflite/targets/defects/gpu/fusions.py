@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reflite.gpu_emulator.graph.ir import GpuGraph, Operation
-from reflite.gpu_emulator.graph.linking import is_linkable, linked_after, linked_reader
+from reflite.gpu_emulator.graph.linking import is_linkable, linked_after
 from reflite.gpu_emulator.graph.lowering import ELEMENTWISE, reduced_axes
 from reflite.gpu_emulator.graph.selectors import Branch, Fusion, branches_of, fusions
 from reflite.gpu_emulator.shaders.replay import AtTheEdge, Call
@@ -156,6 +156,15 @@ def _has_one_input(operation: Operation) -> bool:
     return is_linkable(operation) and len(operation.inputs) == 1
 
 
+def _joins_an_earlier_kernel(graph: GpuGraph, run: list[Operation]) -> bool:
+    """By itself, or as the f of f(x) + x."""
+    source, result = run[0].inputs[0], run[-1].outputs[0]
+    if not source.producer or _has_one_input(source.producer) or source in graph.outputs.values():
+        return False
+    others = source.readers.keys() - {run[0]}
+    return not others or (len(others) == 1 and others == result.readers.keys() and is_linkable(*others))
+
+
 _slopes: dict[str, Any] = {
     "says": "a PRELU and a later LEAKY_RELU are linked into the kernel before them, where their slopes get one name",
     "safe": "Write the LEAKY_RELU with MAXIMUM and MINIMUM.",
@@ -169,10 +178,8 @@ _slopes: dict[str, Any] = {
 def _slopes_collide(graph: GpuGraph) -> Iterator[Occurrence]:
     """The PRELU's slopes keep their plain name only at the head of a run of operations with one input."""
     for prelu in graph.operations("prelu"):
-        maker = prelu.inputs[0].producer
-        if not maker or _has_one_input(maker) or linked_reader(graph, prelu.inputs[0]) is not prelu:
-            continue
-        for later in takewhile(_has_one_input, linked_after(graph, prelu)):
+        run = [prelu, *takewhile(_has_one_input, linked_after(graph, prelu))]
+        for later in run if _joins_an_earlier_kernel(graph, run) else ():
             if later.origin.op == "LEAKY_RELU":
                 text = f"it shares a kernel with node {prelu.origin.index} (PRELU), which then does not compile"
                 yield Occurrence(later.origin.index, text)
