@@ -70,7 +70,7 @@ def _first_far_off(case: Case, trial: Trial) -> tuple[int | None, str] | None:
 
 
 def _rounded_otherwise(case: Case, trial: Trial, nodes: Sequence[int], tolerance: float) -> set[int]:
-    """The dynamic-range nodes that the runtime computes as near to their meaning as reflite does.
+    """The dynamic-range nodes that the runtime computes about as near to their meaning as reflite does.
 
     XNNPACK rounds their inputs with a zero point, whatever the file says. That is another rounding, and no fault.
     """
@@ -81,7 +81,8 @@ def _rounded_otherwise(case: Case, trial: Trial, nodes: Sequence[int], tolerance
         part = cut(case.model, [site.index], site.node.outputs, {t: value.shape for t, value in values.items()})
         operands = [values[tensor] for tensor in part.inputs]
         (meant,), run = real_program(part.model, operands).run(operands), trial.runner.run(part.model, operands)
-        allowed = max(tolerance, real_error(values[site.node.outputs[0]], meant))
+        # Two roundings with steps of a like size: by chance, either may be the further off.
+        allowed = max(tolerance, 2 * real_error(values[site.node.outputs[0]], meant))
         if not run.failure and real_error(run.tensors[part.model.main.outputs[0]], meant) <= allowed:
             found.add(site.index)
     return found
