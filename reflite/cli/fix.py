@@ -33,6 +33,10 @@ def fix(
         typer.Option(metavar="TIMES", min=1, help="How much larger the file, its arithmetic or its arena may get."),
     ] = None,
     static: Annotated[bool, typer.Option("--static", help="Seek faults only in the file and the tables.")] = False,
+    io: Annotated[
+        str | None, typer.Option(metavar="float32|int8|uint8", help="Give the inputs and outputs this type.")
+    ] = None,
+    layout: Annotated[str | None, typer.Option(metavar="nhwc|nchw", help="Give the images this layout.")] = None,
     seconds: options.Seconds = None,
     as_json: options.Json = False,
     *,
@@ -58,6 +62,8 @@ def fix(
             max_growth=max_growth,
             assume=[name.strip() for names in assume or () for name in names.split(",")],
             static=static,
+            io=io,
+            layout=layout,
             targets=[name for names in targets or () for name in names.split(",")],
             **target,
         )

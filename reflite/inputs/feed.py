@@ -1,7 +1,7 @@
 """The inputs of each call of each signature: given, read from samples, or generated."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,8 @@ from reflite.model.nesting import keeps_state
 
 __all__ = ["Call", "Feed", "Given", "GivenShapes", "Samples", "feed_for", "feeds_for", "random_value"]
 CALLS_WITH_STATE = 4
+Adapter = Callable[[int, Array], Array]
+"""From an input's position and value, to the value that a model with another interface takes."""
 
 
 class Call(NamedTuple):
@@ -38,6 +40,7 @@ class _Stream:
     reader: Reader
     fixed: Mapping[int, Array]
     """What --input gives for every sample."""
+    adapt: Adapter | None = None
 
     @cached_property
     def first(self) -> dict[int, Array]:
@@ -54,7 +57,7 @@ class _Stream:
                 raise UsageError(f"Input {self.reader.tensors[min(twice)].name!r} is given with --input too.")
         except UsageError as error:
             raise UsageError(f"In {self.name(number)}: {error}") from None
-        return values
+        return {at: self.adapt(at, value) for at, value in values.items()} if self.adapt else values
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,11 @@ class Feed:
         given = self._sample(self.stream, number)
         shapes = tuple(given[i].shape if i in given else shape for i, shape in enumerate(self.shapes))
         return replace(self, shapes=shapes, given=given, stream=None, links={})
+
+    def adapted(self, model: Model, adapt: Adapter, adapt_samples: Adapter) -> "Feed":
+        """For a model with another interface. The samples are those of the first signature."""
+        given = {position: adapt(position, value) for position, value in self.given.items()}
+        return replace(self, model=model, given=given, stream=self.stream and replace(self.stream, adapt=adapt_samples))
 
     @cached_property
     def _generator(self) -> Generator:

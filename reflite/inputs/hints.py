@@ -55,6 +55,13 @@ def is_channels_first(shape: Sequence[int]) -> bool:
     return len(shape) == 4 and shape[1] in _CHANNELS and shape[3] not in _CHANNELS
 
 
+def layout_of(shape: Sequence[int]) -> str | None:
+    """Either "nhwc" or "nchw", if this is the shape of an image."""
+    if is_channels_first(shape):
+        return "nchw"
+    return "nhwc" if len(shape) == 4 and shape[3] in _CHANNELS else None
+
+
 def shape_hint(given: Sequence[int], expected: Sequence[int]) -> str | None:
     """The likely mistake, if `given` is `expected` in another layout."""
     given, expected = tuple(given), tuple(expected)

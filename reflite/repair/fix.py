@@ -14,6 +14,7 @@ from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.reference import Reference
 from reflite.deadline import OutOfTime
 from reflite.diagnose.explain import LogSource, parsed_log
+from reflite.errors import UsageError
 from reflite.files import PathLike, paths_in, refuse_to_overwrite, write_text
 from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples, listed
@@ -28,6 +29,7 @@ from reflite.model.format.write import content_of, has_appended_bytecode, to_byt
 from reflite.model.graph import Model
 from reflite.model.numbering import needs_its_plan, numbered_metadata, without_numbered_metadata
 from reflite.policy.outputs import Policy
+from reflite.repair.interface import Changed, with_interface
 from reflite.repair.on_target import on_targets
 from reflite.repair.output import Output
 from reflite.repair.state import State
@@ -90,6 +92,8 @@ def fix(
     max_growth: float | None = None,
     assume: str | Iterable[str] = (),
     static: bool = False,
+    io: str | None = None,
+    layout: str | None = None,
     targets: str | Iterable[str] = (),
     **target: Unpack[TargetOptions],
 ) -> Fixed:
@@ -99,7 +103,8 @@ def fix(
     the same file must meet, named as for `check`. `guess` allows a resize for which no truth exists, and `max_growth`
     is how many times larger the file, its arithmetic or its arena may get. `assume` vouches for the data: that it is
     "finite", or has "small-integers". With `static`, faults are sought only in the file and the tables, and no real
-    runtime is started. Repairs are verified all the same.
+    runtime is started. Repairs are verified all the same. `io` ("float32", "int8" or "uint8") and `layout` ("nhwc"
+    or "nchw") change the interface first. The `inputs` are those of the original.
     """
     for code in only:
         require_code(code)
@@ -111,6 +116,13 @@ def fix(
     refuse_to_overwrite(output, *weight_paths(model, original))
     destination = None if output is None else Output.of(output, model, original.path)
     feeds = feeds_for(original, inputs, shapes, normalize, signature=signature, samples=sources or None)
+    if (io or layout) and (log is not None or float_model is not None):
+        raise UsageError(
+            "A log or a float model is about the old interface. Use --io and --layout in a run of their own."
+        )
+    interface = with_interface(original, feeds, io, layout, seed)
+    if interface and interface.attempt.verification.passed:
+        original, feeds = interface.model, interface.feeds
     devices = _targets(Target.of(**target), [targets] if isinstance(targets, str) else targets)
     source = None if float_model is None else load(float_model)
     parsed, policy, reference = parsed_log(log), Policy(tolerance), Reference()
@@ -127,6 +139,7 @@ def fix(
         if work.applied and not fixed.model and _may_do_with_less(work):
             needed = _finished(first, started(for_speed=False), static)
             fixed = needed if needed.model else fixed
+    fixed = _with_attempt(fixed, interface) if interface else fixed
     if destination and fixed.model:
         destination.write(to_bytes(fixed.model))
         if recipes := [attempt.recipe for attempt in fixed.applied if attempt.recipe]:
@@ -134,6 +147,13 @@ def fix(
     elif destination and fixed.is_sound and destination.path.exists():
         destination.write(content_of(original))  # or a build script would pick up the result of an earlier run
     return fixed
+
+
+def _with_attempt(fixed: Fixed, interface: Changed) -> Fixed:
+    attempt = interface.attempt
+    if not attempt.verification.passed:
+        return replace(fixed, model=None, applied=(), rejected=(attempt, *fixed.rejected), changes=None)
+    return replace(fixed, model=fixed.model or interface.model, applied=(attempt, *fixed.applied))
 
 
 def _fallbacks(assessments: Sequence[Assessment], assessed: Callable[[Target], Assessment]) -> tuple[Assessment, ...]:

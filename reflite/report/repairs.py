@@ -62,7 +62,7 @@ def fixed_text(result: Fixed, output: str) -> str:
     if result.stays:
         parts.append("\n".join(["What stays, and why:", *map(_stay_text, result.stays)]))
     opening = [verdict_line(result.result, result.basis, result.causes), *_fate(result, output)]
-    grounds = [f"Cross-check: {result.official}."] if result.model else []
+    grounds = [f"Cross-check: {result.official}."] if result.model and result.official else []
     grounds += coverage_lines(result.coverage) if result.model or not parts else []
     if recipe := _recipe_file(result, output):
         grounds.append(f"The same as a recipe for ai-edge-quantizer is in {recipe}.")
