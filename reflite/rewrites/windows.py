@@ -214,6 +214,8 @@ def _along_axis(values: Array, axis: int, shape: tuple[int, ...]) -> Array:
 
 @rule("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resized_by_slices(site: Site) -> Outcome:
+    if site.producer(1):  # folding its size may be all that it needs
+        return None
     if site.output.dtype != FLOAT32 or max(site.input(0).shape.static[1:3]) ** 2 > _MOST_TERMS:
         return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from reflite.errors import UsageError
@@ -194,7 +195,7 @@ class Target:
 
     @property
     def defects(self) -> list[Defect]:
-        return [each for each in all_defects(gpu=self.delegate is not None) if each.on(self)]
+        return list(_defects_among(self, tuple(all_defects(gpu=self.delegate is not None))))
 
     @property
     def unknowns(self) -> list[str]:
@@ -213,3 +214,9 @@ class Target:
         parts = [f"replayed {self.release or 'Micro'}"] if self.release or self.micro else []
         parts += [f"emulated {self.delegate} {self.precision or 'fp32'}"] if self.delegate else []
         return ", ".join(parts) or "reflite"
+
+
+@lru_cache(maxsize=64)
+def _defects_among(target: Target, table: tuple[Defect, ...]) -> tuple[Defect, ...]:
+    """The search for a rewrite asks thousands of times. A plugin may add to the table, so that is part of the key."""
+    return tuple(each for each in table if each.on(target))

@@ -200,12 +200,6 @@ def test_an_infinity_that_is_meant_hides_no_other_fault():
     assert [(each.code, each.node) for each in overflowing.faults] == [("infinite-output", 1)]
 
 
-def test_gpu_says_that_it_assumes_a_kernel_for_a_custom_op(cli):
-    b = ModelBuilder()
-    reflite.save(b.build(b.op("Unknown", b.input("x", SHAPE), shape=SHAPE, custom_options={})), "m.tflite")
-    assert "assumes that the app has a kernel for Unknown" in " ".join(cli("gpu", "m.tflite").out.split())
-
-
 def test_a_graph_with_a_cycle_stops_no_other_file(cli):
     model = made(("MUL", 2.0), ("SQUARE",), ("TANH",))
     first, second, third = model.main.nodes

@@ -105,9 +105,11 @@ def test_a_crash_of_the_real_runtime_is_localized(monkeypatch):
 def test_xnnpack_is_not_blamed_where_it_alone_is_right():
     image = Fed(draw([1, 64, 32, 1], np.int8), Q(1 / 64))
     model, _ = one_op("RESIZE_BILINEAR", image, np.int32([64, 224]))
-    (finding,) = reflite.explain(model).faults
-    assert (finding.code, finding.evidence) == ("int8-resize-drift", "measured")
-    assert "Turn XNNPACK off" not in finding.remedy
+    found = reflite.explain(model)
+    assert (found.result, [(each.code, each.severity) for each in found.findings]) == (
+        "right",
+        [("int8-resize-drift", "note")],
+    )
 
 
 def test_float16_is_tried_on_each_sample():

@@ -26,7 +26,7 @@ NO_WAY_ROUND = {
     "the example's own inputs or outputs are at fault": """constant-slice
         opengl-batch opengl-batch-copy first-item-only narrow-batch hlo-empty micro-crashing-types micro-empty-output
         micro-empty-reduction micro-computed-size micro-changing-size emptied-pad empty-pool oversized-window
-        empty-wide-softmax""",
+        empty-wide-softmax empty-tensor@None""",
     "OpenGL lacks the ops of the other forms": "low-logits@opengl",
     "the result is valid": "heads-on-batch micro-small-rsqrt",
 }

@@ -58,11 +58,11 @@ def test_a_bug_is_found_until_it_is_fixed(code, nothing_installed):
 @pytest.mark.parametrize("code", AROUND_BUG)
 def test_its_repair_keeps_the_outputs(code, nothing_installed):
     model, inputs = SAMPLES[code]
-    fixed = reflite.fix(model, inputs, runtime=BUGS[code].on.last.series, static=shows_in_the_file(BUGS[code]))
-    saturates = ["clipping"] * (
-        code in ("wrapping-sum", "wrapping-int16-sum", "quantized-sum")
-    )  # as those examples must
-    assert (fixed.rejected, [finding.code for finding in fixed.remaining]) == ((), saturates)
+    saturates = code in ("wrapping-sum", "wrapping-int16-sum", "quantized-sum")  # as those examples must
+    options = {"only": [code]} if saturates else {"static": shows_in_the_file(BUGS[code])}
+    fixed = reflite.fix(model, inputs, runtime=BUGS[code].on.last.series, **options)
+    left = ["clipping", "quantization-loss"] if saturates else []
+    assert (fixed.rejected, [finding.code for finding in fixed.remaining]) == ((), left)
     gap = gap_between(run_official(fixed.model, inputs, "builtin")[-1], reflite.run(model, inputs)[-1])
     assert gap.error <= (1 if gap.in_steps else 0.02)
 

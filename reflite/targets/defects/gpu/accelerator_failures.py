@@ -12,7 +12,7 @@ from reflite.gpu_emulator.graph.ir import GpuGraph
 from reflite.gpu_emulator.graph.lowering import PACKED_DENSE
 from reflite.gpu_emulator.rules.composites import COMPOSITE, name_of
 from reflite.gpu_emulator.view import NodeView
-from reflite.kernels.dtypes import FLOAT32, INT4, INT8, INT16, INT32, UINT8
+from reflite.kernels.dtypes import FLOAT32, INT2, INT4, INT8, INT16, INT32, UINT8
 from reflite.kernels.spec import Quantization, Spec
 from reflite.model.binding import encode_attributes
 from reflite.targets.defects.defect import Occurrence
@@ -205,3 +205,19 @@ def _empty_result(graph: GpuGraph) -> Iterator[Occurrence]:
     for operation in graph.operations():
         if operation.kind not in ("split", "const") and 0 in operation.outputs[0].shape:
             yield Occurrence(operation.origin.index, "its result has no elements", order=1)
+
+
+def _with_int2_weights(b: ExampleBuilder) -> Reproducer:
+    weights = b.constant(np.ones((4, 1, 1, 4)), INT2, Quantization.of(np.full(4, 0.1)))
+    return b.one("CONV_2D", b.ramp(1, 2, 2, 4), weights, np.zeros(4, np.float32))
+
+
+@crash(
+    "int2-filter",
+    "CONV_2D",
+    says="it aborts when it unpacks a convolution's int2 weights",
+    safe="Int4 weights work, and so does int2 in FULLY_CONNECTED.",
+    example=_with_int2_weights,
+)
+def _int2_filter(node: NodeView) -> str | None:
+    return f"its weights {node.input(1)} are int2" if node.input(1).dtype == INT2 else None
