@@ -1,4 +1,4 @@
-"""docs/debugging.md says what really happens."""
+"""The pages on the debugger, `diff` and `reduce` say what really happens."""
 
 import doctest
 import io
@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-GUIDE = (ROOT / "docs" / "debugging.md").read_text("utf-8")
+GUIDE = "".join((ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in ("debugging", "diff", "reduce"))
 
 
 def blocks(language):
