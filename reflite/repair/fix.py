@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing_extensions import Unpack
 from reflite.assessment.assess import Assessment, assess
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.reference import Reference
-from reflite.deadline import OutOfTime
+from reflite.deadline import OutOfTime, check_time, within
 from reflite.diagnose.explain import LogSource, parsed_log
 from reflite.errors import UsageError
 from reflite.files import PathLike, paths_in, refuse_to_overwrite, write_text
@@ -20,7 +19,7 @@ from reflite.inputs.feed import Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples, listed
 from reflite.issues import rules
 from reflite.issues.effect import Basis, Result, result_of, worst_result
-from reflite.issues.finding import Finding
+from reflite.issues.finding import Finding, out_of_time
 from reflite.issues.rules import require_code
 from reflite.measure.coverage import Coverage, Tally
 from reflite.model.edit import without_unused_subgraphs
@@ -92,6 +91,7 @@ def fix(
     max_growth: float | None = None,
     assume: str | Iterable[str] = (),
     static: bool = False,
+    seconds: float | None = None,
     io: str | None = None,
     layout: str | None = None,
     targets: str | Iterable[str] = (),
@@ -104,7 +104,7 @@ def fix(
     is how many times larger the file, its arithmetic or its arena may get. `assume` vouches for the data: that it is
     "finite", or has "small-integers". With `static`, faults are sought only in the file and the tables, and no real
     runtime is started. Repairs are verified all the same. `io` ("float32", "int8" or "uint8") and `layout` ("nhwc"
-    or "nchw") change the interface first. The `inputs` are those of the original.
+    or "nchw") change the interface first. The `inputs` are those of the original. After `seconds`, it gives up.
     """
     for code in only:
         require_code(code)
@@ -127,7 +127,7 @@ def fix(
     source = None if float_model is None else load(float_model)
     parsed, policy, reference = parsed_log(log), Policy(tolerance), Reference()
     asked = partial(assess, original, feeds=feeds, policy=policy, budget=STATIC, reference=reference, seed=seed)
-    with sharing_programs():
+    with within(seconds), sharing_programs():
         # The log is of the first target.
         assessments = tuple(
             asked(target=each, log=None if number else parsed, float_model=source, also=frozenset(only))
@@ -174,9 +174,17 @@ def _may_do_with_less(work: Work) -> bool:
 
 
 def _finished(first: State, work: Work, static: bool) -> Fixed:
-    with suppress(OutOfTime):  # the last assessment then says unknown
+    """A repair that there was no time to judge is not written."""
+    try:
         work.repair(static)
-    return _repaired(first, work) if work.applied else _unchanged(first, work)
+        check_time()
+        fixed = _repaired(first, work) if work.applied else _unchanged(first, work)
+        check_time()
+    except OutOfTime as stop:
+        result, coverage = worst_result([first.result, "unknown"]), first.assessments[0].coverage
+        causes = (out_of_time(stop), *first.causes)
+        return Fixed(None, (), (), first.faults, coverage=coverage, result=result, causes=causes)
+    return fixed
 
 
 def _unchanged(first: State, work: Work, official: Verification | None = None) -> Fixed:
