@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import reflite
 from reflite import Model, ModelBuilder
@@ -58,6 +59,31 @@ def sound() -> Model:
     return b.build(b.op("SOFTMAX", b.op("FULLY_CONNECTED", pooled, weights(3, 4), weights(3)), name="scores"))
 
 
+def classifier() -> Model:
+    """A sound model for pixels of 0..255, which it scales itself. logcat.txt has what an app made of scene.png."""
+    b = ModelBuilder()
+    scaled = b.op("SUB", b.op("MUL", b.input("image", [1, 24, 24, 3]), 1 / 127.5), 1.0)
+    window = {"stride_h": 4, "stride_w": 4, "activation": "RELU"}
+    features = b.op("RESHAPE", b.op("CONV_2D", scaled, 4 * weights(4, 4, 4, 3), weights(4), **window), [1, 144])
+    return b.build(b.op("SOFTMAX", b.op("FULLY_CONNECTED", features, weights(6, 144), weights(6)), name="scores"))
+
+
+def scene() -> np.ndarray:
+    """A sun over a slope."""
+    y, x = np.mgrid[:48, :64]
+    pixels = np.stack([60 + 2 * y, 120 + 2 * y, 255 - x], -1)
+    pixels[(x - 46) ** 2 + (y - 12) ** 2 < 64] = 255, 210, 40
+    pixels[y > 26 + x // 4] = 30, 110, 20
+    return pixels.astype(np.uint8)
+
+
+def logcat() -> str:
+    """The app swaps red and blue, and divides the pixels by 255."""
+    pixels = np.asarray(Image.fromarray(scene()).resize((24, 24), Image.Resampling.NEAREST), np.float32)
+    (scores,) = reflite.run(classifier(), pixels[None, :, :, ::-1] / 255)
+    return f"D/Classifier( 4711): scores = [{', '.join(f'{score:.5f}' for score in scores[0])}]\n"
+
+
 def float16_overflow() -> Model:
     """The sum of squares passes 65504, so in float16 the norm's output is clean zeros."""
     b = ModelBuilder()
@@ -105,8 +131,10 @@ def _decoder(b: GraphBuilder, length: int, vocabulary: int = 32, width: int = 8,
     return [dense(x, "logits", vocabulary, turn=5), keys, values]
 
 
-EXAMPLES = (int64_pad, int64_pad_concat, dilated_conv, wide_bias, sound, float16_overflow, tiny_llm)
+EXAMPLES = (int64_pad, int64_pad_concat, dilated_conv, wide_bias, sound, classifier, float16_overflow, tiny_llm)
 
 if __name__ == "__main__":
     for example in EXAMPLES:
         reflite.save(example(), Path(__file__).with_name(f"{example.__name__}.tflite"))
+    Image.fromarray(scene()).save(Path(__file__).with_name("scene.png"))
+    Path(__file__).with_name("logcat.txt").write_text(logcat(), encoding="utf-8")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from reflite.debug.debugger import Debugger, Pair, Stop
     from reflite.diagnose.explain import Explanation, explain
     from reflite.diagnose.gpu import GpuSurvey, gpu
+    from reflite.diagnose.info import Info, info
+    from reflite.diagnose.watch import Watched, watch
     from reflite.errors import LimitError, ModelFileError, OpError, RefliteError, UsageError
     from reflite.gpu_emulator.verdict import Verdict
     from reflite.interpreter.interpreter import Interpreter, InterpreterWithCustomOps, OpResolverType, load_delegate
@@ -72,6 +74,8 @@ _EXPORTS = {
     "model.format.write": "save to_bytes",
     "model.graph": "Model Node Subgraph Tensor",
     "diagnose.gpu": "GpuSurvey gpu",
+    "diagnose.info": "Info info",
+    "diagnose.watch": "Watched watch",
     "precision.blame": "Blame",
     "reduction.reduce": "Reduction reduce",
     "repair.fix": "Fixed fix",

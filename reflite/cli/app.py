@@ -17,6 +17,8 @@ COMMANDS = {
     "check": "Judge models on every target that an app ships on, in one table.",
     "explain": "Say what is wrong, where, why, and what to do.",
     "fix": "Apply and verify the repairs for what explain finds.",
+    "info": "Say what a caller must know, with code that calls it rightly.",
+    "watch": "Run a Python script, and find its mistakes with a model.",
     "diff": "Compare node by node with the official runtime, or others.",
     "shapes": "Show inferred shapes beside the stored and official ones.",
     "gpu": "Show what the GPU delegate takes, refuses and fails on.",
@@ -60,9 +62,11 @@ def app_for(wanted: Collection[str]) -> typer.Typer:
     app.callback()(reflite)
     for name, summary in COMMANDS.items():
         command = getattr(importlib.import_module(f"reflite.cli.{name}"), name) if name in wanted else lambda: None
-        app.command(name, cls=_Grouped, help=f"{summary}\n\n{inspect.getdoc(command) or ''}")(
-            _with_shared_options(command)
-        )
+        # What follows a watched script's name is the script's own.
+        settings = {"allow_interspersed_args": name != "watch"}
+        app.command(
+            name, cls=_Grouped, context_settings=settings, help=f"{summary}\n\n{inspect.getdoc(command) or ''}"
+        )(_with_shared_options(command))
     return app
 
 

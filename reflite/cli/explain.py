@@ -19,6 +19,10 @@ from reflite.targets.target import TargetOptions
 def explain(
     model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help="A .tflite file.")] = None,
     log: options.LogPath = None,
+    got: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The numbers that the app got for --input: an array, or text from its log."),
+    ] = None,
     static: Annotated[bool, typer.Option("--static", help="Run nothing: use only the file and the tables.")] = False,
     tolerance: Annotated[
         float | None,
@@ -34,13 +38,14 @@ def explain(
     wanted: reports.Reports,
     target: TargetOptions,
 ) -> None:
-    wanted.check(model, log, float_model, *given.files)
+    wanted.check(model, log, got, float_model, *given.files)
     loaded = None if model is None else load(model)
     with console.progress("Examining"):
         result = explanation.explain(
             loaded,
             loaded and given.feeds(loaded),
             log=log_text(log),
+            got=got,
             seed=given.seed,
             static=static,
             tolerance=tolerance,
@@ -53,7 +58,7 @@ def explain(
     if wanted:
         if result.case:
             sheet = reports.with_gpu(sheet, result.case.feed, result.case.target, given.seed)
-        wanted.write(sheet, model, log, float_model, *given.files)
+        wanted.write(sheet, model, log, got, float_model, *given.files)
     console.finish(result.faults)
 
 

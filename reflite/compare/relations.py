@@ -9,23 +9,36 @@ from functools import partial
 from itertools import combinations, permutations, product
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from reflite.kernels.dtypes import Array
+from reflite.inputs.images import NORMALIZATIONS, Normalization
+from reflite.kernels.dtypes import Array, DType, type_name
 from reflite.kernels.shape import shape_text
+from reflite.kernels.spec import Quantization
 from reflite.measure.outputs import FEWEST_VALUES
 
 _MOST_AXES = 5
+_CONFUSED_WITH = {
+    "float32": ("int8", "int32", "float64"),
+    "int32": ("float32", "int64"),
+    "int64": ("int32",),
+    "int8": ("float32",),
+    "uint8": ("float32",),
+}
+"""For a tensor's type, those that apps write into its buffer."""
 _FEWEST_FITTED = 4
 """A line goes through any two points, and near any three."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transform:
     name: str
     """For programs, such as "softmax" or "axes:0,2,1"."""
     words: str
     """It completes "the output ...", as in "after a softmax"."""
     apply: Callable[[Array], Array]
+    remedy: str = ""
+    """For an app's mistake."""
 
 
 Family = Sequence[Transform]
@@ -135,3 +148,161 @@ def output_relation(value: Array, wanted: Array, bound: float, shape: Sequence[i
         return found[0]
     scaled = ((order, scale) for order in orders for scale in fitted_scalings(order.apply(value), wanted))
     return next(filter(fits, scaled), None)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step on the way to an input: what a sound app does, and what others do in its place."""
+
+    right: Callable[[Array], Array]
+    mistakes: Family
+
+
+def through(stages: Sequence[Stage], relation: Sequence[Transform], value: Array) -> Array:
+    """What an app sends that makes just these mistakes."""
+    with np.errstate(all="ignore"):
+        for stage in stages:
+            value = next((each.apply for each in relation if each in stage.mistakes), stage.right)(value)
+    return value
+
+
+def image_stages(normalization: Normalization, channels: int, channels_first: bool) -> list[Stage]:
+    """From pixels of 0..255, whose last axes are rows, columns and channels, to an input's real values."""
+    signed = Transform(
+        "signed-bytes",
+        "with its pixels read as signed bytes",
+        lambda x: np.where(x > 127.5, x - 256, x),
+        "Read each byte as unsigned: byte & 0xFF.",
+    )
+    inverted = Transform("inverted", "with black and white swapped", lambda x: 255 - x, "Use 255 - pixel.")
+    bgr = Transform(
+        "bgr",
+        "with red and blue swapped",
+        lambda x: x[..., [2, 1, 0, *range(3, channels)]],
+        "Put the channels in the order red, green, blue.",
+    )
+    return [
+        Stage(np.asarray, [signed, inverted] if channels == 1 else [signed]),
+        Stage(np.asarray, _turns()),
+        Stage(np.asarray, [bgr] if channels > 1 else []),
+        _range_stage(normalization, channels),
+        _layout_stage(channels_first),
+    ]
+
+
+def _turns() -> list[Transform]:
+    upright = "Turn the frame upright first, by the camera's or the photo's orientation."
+    rows_first = "Write row after row: y in the outer loop, and x in the inner."
+    return [
+        Transform("transposed", "with rows and columns swapped", lambda x: x.swapaxes(-3, -2), rows_first),
+        Transform("rotated", "with a quarter turn clockwise", lambda x: np.rot90(x, -1, (-3, -2)), upright),
+        Transform("rotated-left", "with a quarter turn anticlockwise", lambda x: np.rot90(x, 1, (-3, -2)), upright),
+        Transform("rotated-180", "with a half turn", lambda x: np.rot90(x, 2, (-3, -2)), upright),
+        Transform("flipped", "with its rows from the bottom up", lambda x: np.flip(x, -3), "Start with the top row."),
+        Transform("mirrored", "with left and right swapped", lambda x: np.flip(x, -2), "Undo the camera's mirroring."),
+    ]
+
+
+def _normalized(normalization: Normalization, pixels: Array) -> Array:
+    return np.asarray((pixels - np.array(normalization[0])) / np.array(normalization[1]))
+
+
+def normalizing_advice(normalization: Normalization) -> str:
+    mean, deviation = (" ".join(f"{number:.6g}" for number in each) for each in normalization)
+    if len(normalization[0]) > 1:
+        return f"Compute (pixel - mean) / deviation, with the means {mean} and the deviations {deviation}."
+    if (mean, deviation) == ("0", "1"):
+        return "Pass the pixels as they are, from 0 to 255."
+    return f"Compute pixel / {deviation}." if mean == "0" else f"Compute (pixel - {mean}) / {deviation}."
+
+
+def _range_stage(right: Normalization, channels: int) -> Stage:
+    remedy, mistakes = normalizing_advice(right), []
+    for name, other in NORMALIZATIONS.items():
+        if len(other[0]) in (1, channels):
+            words = "with ImageNet's normalization" if name == "imagenet" else f"with values of {name}"
+            mistakes.append(Transform(f"range:{name}", words, partial(_normalized, other), remedy))
+    mistakes.append(
+        Transform(
+            "integer-division", "with its pixels divided as integers", lambda x: x // 255, f"{remedy} Use floats."
+        )
+    )
+    return Stage(partial(_normalized, right), mistakes)
+
+
+def _layout_stage(channels_first: bool) -> Stage:
+    def planar(x: Array) -> Array:
+        return np.moveaxis(x, -1, -3)
+
+    if channels_first:
+        remedy = "Write all red values, then all green, then all blue. Or run `reflite fix --layout nhwc`."
+        return Stage(planar, [Transform("layout", "with its channels last (NHWC)", np.asarray, remedy)])
+    remedy = "Write each pixel's channels together. Or run `reflite fix --layout nchw`."
+    return Stage(np.asarray, [Transform("layout", "with its channels first (NCHW)", planar, remedy)])
+
+
+def value_stages(real: Array) -> list[Stage]:
+    """For values that are no picture, such as features or sound."""
+    factors = {"255": 255.0, "1/255": 1 / 255, "32768": 32768.0, "1/32768": 1 / 32768}
+    scalings = [
+        Transform(
+            f"times:{name}", f"with its values times {name}", partial(np.multiply, factor), "Leave that factor out."
+        )
+        for name, factor in factors.items()
+    ]
+    orders = [
+        Transform("layout", each.words, each.apply, f"Write the values in the order of {shape_text(real.shape)}.")
+        for each in axis_orders(real.shape)[:_MOST_AXES]
+    ]
+    return [Stage(np.asarray, scalings), Stage(np.asarray, orders)]
+
+
+def storage_stage(dtype: DType, quant: Quantization | None) -> Stage:
+    """From real values to the bytes of a tensor."""
+    name, scaled = type_name(dtype), quant if quant and quant.scales.size and dtype.kind in "iu" else None
+
+    def stored(x: Array) -> Array:
+        if dtype.kind == "f":
+            return x.astype(dtype)
+        steps = x / scaled.scale + scaled.zero_point if scaled else x
+        return np.asarray(np.clip(np.round(steps), np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+
+    def cast(x: Array, kind: DTypeLike) -> Array:
+        return (x if np.dtype(kind).kind == "f" else x.astype(np.int64)).astype(kind)
+
+    def written_as(kind: str, x: Array) -> Array:
+        size = x.size * dtype.itemsize
+        return np.frombuffer(cast(x, kind).tobytes().ljust(size, b"\0")[:size], dtype)
+
+    filled = "Fill the input before each invoke, and rewind its buffer."
+    mistakes = [Transform("empty", "with nothing but zeros in its place", lambda x: np.zeros(x.shape, dtype), filled)]
+    if dtype.itemsize > 1:
+        remedy = "Give the buffer the device's byte order: order(ByteOrder.nativeOrder())."
+        mistakes.append(Transform("big-endian", "with its bytes swapped", lambda x: stored(x).byteswap(), remedy))
+    if scaled:
+        remedy = f"Quantize each value: round(x / {scaled.scale:.6g}) + {scaled.zero_point}."
+        words = f"with its values cast to {name}, and not quantized"
+        mistakes.append(Transform("not-quantized", words, partial(cast, kind=dtype), remedy))
+    if scaled and dtype.itemsize == 1:
+        words = f"with its values as {'uint8' if dtype.kind == 'i' else 'int8'}, which is off by 128"
+        mistakes.append(Transform("off-by-128", words, lambda x: (stored(x).view(np.uint8) ^ 128).view(dtype), remedy))
+    for kind in _CONFUSED_WITH.get(name, ()):
+        words = f"with {kind} values written into its {name} buffer"
+        mistakes.append(Transform(f"type:{kind}", words, partial(written_as, kind), f"Write {name} values."))
+    return Stage(stored, mistakes)
+
+
+def misreadings(dtype: DType, shape: Sequence[int]) -> list[Transform]:
+    """What an app makes of an output's bytes by mistake, and the last steps that it may add."""
+    found = []
+    if dtype.itemsize > 1:
+        remedy = "Give the output buffer the device's byte order: order(ByteOrder.nativeOrder())."
+        found.append(Transform("output:big-endian", "with its bytes swapped", lambda x: x.byteswap(), remedy))
+    if dtype.itemsize == 1 and dtype.kind in "iu":
+        other = "int8" if dtype.kind == "u" else "uint8"
+        remedy = "Read each byte as unsigned: byte & 0xFF." if dtype.kind == "u" else "Read each byte as signed."
+        found.append(Transform(f"output:{other}", f"read as {other}", lambda x: x.view(other), remedy))
+    found.append(
+        Transform("output:empty", "with zeros in its place", np.zeros_like, "Read it after a successful invoke.")
+    )
+    return [*found, *axis_orders(shape), *(activations(shape) if dtype.kind == "f" else ())]

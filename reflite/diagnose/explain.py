@@ -10,12 +10,13 @@ from reflite.assessment.assess import assess
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.case import Case
 from reflite.assessment.log.without_model import from_log_alone
-from reflite.deadline import within
+from reflite.caller.got import Got, GotSource, read_got
+from reflite.deadline import OutOfTime, within
 from reflite.errors import UsageError
-from reflite.inputs.feed import Given, GivenShapes, feeds_for
+from reflite.inputs.feed import Feed, Given, GivenShapes, feeds_for
 from reflite.inputs.samples import Samples
-from reflite.issues.effect import Basis, Result, result_of
-from reflite.issues.finding import Finding
+from reflite.issues.effect import Basis, Result, result_of, worst_result
+from reflite.issues.finding import SEVERITIES, Finding, not_run
 from reflite.logs.claims import Log, parse_log, read_log
 from reflite.measure.coverage import Coverage
 from reflite.model.format.read import ModelSource, load
@@ -57,6 +58,7 @@ def explain(
     inputs: Given = None,
     *,
     log: LogSource = None,
+    got: GotSource = None,
     shapes: GivenShapes = None,
     normalize: str | None = None,
     seed: int = 0,
@@ -73,16 +75,22 @@ def explain(
     The model is run on reflite's kernels, and on the target's real runtime if that is installed. With `static`, nothing
     is run. `tolerance` is how far an output may be off, as a share of its scale. `float_model` is the model that this
     one was quantized from, which lets the weights' rounding count too. What `seconds` leave undone is unknown.
+    `got` holds the numbers that an app got for these `inputs`, even just the first few: its mistakes are then sought.
     """
     asked, parsed = Target.of(**target), parsed_log(log)
+    numbers = None if got is None else read_got(got)
+    if numbers and (model is None or static):
+        raise UsageError("--got replays the model, so it needs the model and cannot be --static.")
     if model is None:
         return _of_log_alone(parsed)
     model = load(model)
     with within(seconds):
+        feeds = feeds_for(model, inputs, shapes, normalize, signature=signature, samples=samples)
+        of_the_app = [_replayed(feeds[0], numbers, Policy(tolerance))] if numbers else []
         assessment = assess(
             model,
             asked,
-            feeds_for(model, inputs, shapes, normalize, signature=signature, samples=samples),
+            feeds,
             policy=Policy(tolerance),
             budget=STATIC if static else Budget(),
             seed=seed,
@@ -90,7 +98,19 @@ def explain(
             float_model=None if float_model is None else load(float_model),
         )
     case = assessment.parts[0].case
-    return Explanation(assessment.findings, case, assessment.coverage, assessment.result, assessment.basis)
+    # Numbers that no mistake explains may be due to a fault of the model on its target, which then comes first.
+    findings = sorted([*assessment.findings, *of_the_app], key=lambda f: (SEVERITIES.index(f.severity), not f.mistakes))
+    result = worst_result([assessment.result, result_of(finding.effect for finding in of_the_app)])
+    return Explanation(tuple(findings), case, assessment.coverage, result, assessment.basis)
+
+
+def _replayed(feed: Feed, got: Got, policy: Policy) -> Finding:
+    from reflite.caller.replay import replayed
+
+    try:
+        return replayed(feed, got, policy)
+    except OutOfTime as stop:
+        return not_run(f"the app's numbers, since {stop}", "Allow more with --seconds.")
 
 
 def parsed_log(log: LogSource) -> Log | None:

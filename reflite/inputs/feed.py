@@ -12,7 +12,9 @@ import numpy as np
 from reflite.errors import UsageError
 from reflite.inputs.generate import Generator, random_value
 from reflite.inputs.given import Given, GivenShapes, Reader, input_names
+from reflite.inputs.images import Photo, read_photo
 from reflite.inputs.samples import Samples, listed
+from reflite.inputs.slot import Slot
 from reflite.kernels.dtypes import Array
 from reflite.kernels.shape import Shape
 from reflite.model.entries import Entry, entries
@@ -78,6 +80,12 @@ class Feed:
     """For each position that the samples feed, its position in the stream."""
     names: Mapping[str, int] | None = None
     """The inputs' positions, if they are known already. Finding them in a view takes a pass over all signatures."""
+    image_files: Mapping[int, tuple[Path, Slot]] = field(default_factory=dict, compare=False)
+
+    @property
+    def photos(self) -> dict[int, Photo]:
+        """The inputs that were given as images, read again."""
+        return {position: read_photo(*source) for position, source in self.image_files.items()}
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -200,7 +208,17 @@ def feed_for(
     sizes = reader.sizes | {position: value.shape for position, value in (given | sampled).items()}
     settled = tuple(sizes.get(position, tensor.shape) for position, tensor in enumerate(reader.tensors))
     links = {position: position for position in sampled}
-    return Feed(reader.model, settled, given | sampled, frozenset(sizes), entry, reader.notes, stream, links)
+    return Feed(
+        reader.model,
+        settled,
+        given | sampled,
+        frozenset(sizes),
+        entry,
+        reader.notes,
+        stream,
+        links,
+        image_files=reader.image_files,
+    )
 
 
 def _ready(inputs: Given) -> list[Feed]:

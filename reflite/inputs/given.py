@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from reflite.errors import UsageError
 from reflite.inputs.convert import converted
 from reflite.inputs.files import has_fractions, read_named, read_one
 from reflite.inputs.hints import shape_hint
+from reflite.inputs.images import IMAGE_SUFFIXES
 from reflite.inputs.slot import Slot
 from reflite.kernels.dtypes import Array
 from reflite.kernels.shape import shape_text
@@ -38,6 +39,8 @@ class Reader:
     notes: dict[str, None] = field(default_factory=dict)
     """What was done to a value on the way, each once."""
     samples: Sequence[Any] = ()
+    image_files: dict[int, tuple[Path, Slot]] = field(default_factory=dict)
+    """The inputs that were given as images, apart from the samples."""
 
     @cached_property
     def _has_fractions(self) -> bool:
@@ -95,6 +98,8 @@ class Reader:
             tensor, size, self.normalize, self.stated.get(position, Stated()), self.notes, lambda: self._has_fractions
         )
         if isinstance(source, str | os.PathLike):
+            if not is_sample and Path(source).suffix.lower() in IMAGE_SUFFIXES:
+                self.image_files[position] = Path(source), replace(slot, text_is_real=bool)
             source = read_one(Path(source), slot)
         value = converted(source, slot, floats_are_real=is_sample)
         if size is not None and size != value.shape:

@@ -8,6 +8,9 @@ from reflite.kernels.shape import shape_text
 
 _TYPES_BY_WIDTH = {1: "uint8 or int8", 2: "float16 or int16", 4: "float32 or int32", 8: "float64 or int64"}
 _CHANNELS = {1: "grey", 3: "RGB", 4: "RGBA"}
+_SIDES = (28, 32, 48, 64, 96, 128, 150, 160, 180, 192, 200, 224, 256, 257, 299, 300, 320, 384, 416, 448, 512, 640)
+_FRAMES = ((320, 240), (640, 480), (720, 480), (800, 600), (1280, 720), (1280, 960), (1920, 1080))
+_MOST_READINGS = 4
 
 
 def byte_count_hints(given: int, dtype: DType, shape: Sequence[int]) -> str:
@@ -26,9 +29,39 @@ def byte_count_hints(given: int, dtype: DType, shape: Sequence[int]) -> str:
         for width in {1, 4} - {dtype.itemsize}:
             others = _other_images(given // width, shape) if given % width == 0 else []
             readings += [f"{other} in {_TYPES_BY_WIDTH[width]}" for other in others]
+    if layout_of(shape):
+        # A size that apps really use is likelier than one that only the arithmetic allows.
+        usual = _usual_images(given, dtype, shape)
+        is_odd = len(readings) == 1 and not _has_usual_side(given, dtype, shape)
+        readings = [*usual, *readings] if is_odd else [*readings, *usual]
     if not readings:
         return "No simple change of type, side, channels or batch gives that count: look for a header or padded rows."
-    return f"{given:,} bytes is {', or '.join(readings)}."
+    rest = f" It could also be {', or '.join(readings[1:_MOST_READINGS])}." if len(readings) > 1 else ""
+    return f"{given:,} bytes is {readings[0]}.{rest}"
+
+
+def _sizes(shape: Sequence[int]) -> tuple[int, int, int]:
+    """An image's height, width and channels."""
+    return (shape[2], shape[3], shape[1]) if is_channels_first(shape) else (shape[1], shape[2], shape[3])
+
+
+def _has_usual_side(given: int, dtype: DType, shape: Sequence[int]) -> bool:
+    """Whether the count fits the tensor's own sides, or a usual square in its own type and channels."""
+    height, width, channels = _sizes(shape)
+    return given % (height * width) == 0 or any(given == side * side * channels * dtype.itemsize for side in _SIDES)
+
+
+def _usual_images(given: int, dtype: DType, shape: Sequence[int]) -> list[str]:
+    """Camera frames and other models' inputs. Those that differ only in size are among the simple readings."""
+    height, width, channels = _sizes(shape)
+    return [
+        f"a {across}x{down} {_CHANNELS[count]} image in {'uint8' if size == 1 else 'float32'}"
+        for count, size in ((3, 1), (3, 4), (4, 1), (1, 1), (1, 4))
+        for across, down in (*_FRAMES, *((side, side) for side in _SIDES))
+        if given == across * down * count * size
+        and (down, across) != (height, width)
+        and not ((count, size) == (channels, dtype.itemsize) and across * height == down * width)
+    ]
 
 
 def _other_shapes(values: int, shape: Sequence[int]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,28 +19,64 @@ if TYPE_CHECKING:
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 # (pixel - mean) / deviation, for pixels from 0 to 255.
-NORMALIZATIONS: dict[str, tuple[Sequence[float], Sequence[float]]] = {
+Normalization = tuple[Sequence[float], Sequence[float]]
+NORMALIZATIONS: dict[str, Normalization] = {
     "0..1": ([0], [255]),
     "-1..1": ([127.5], [127.5]),
     "0..255": ([0], [1]),
     "imagenet": ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
 }
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+FILTERS = (
+    "bilinearly",
+    "by the nearest pixel",
+    "bilinearly without smoothing",
+    "by the nearest pixel from the corner",
+    "bicubically",
+    "after a crop of its centre",
+)
+"""How apps resize. reflite uses the first. OpenCV, TensorFlow and Android use the third or the fourth."""
 
 
-def read_image(path: Path, slot: Slot) -> Array:
-    """Upright, stretched bilinearly to the input's size, normalized, and quantized to the input's scale."""
+@dataclass(frozen=True)
+class Photo:
+    """An image file that was given for an input."""
+
+    image: "Image"
+    layout: Layout
+    slot: Slot
+
+    @property
+    def is_resized(self) -> bool:
+        return self.image.size != (self.layout.width, self.layout.height)
+
+    @property
+    def normalization(self) -> Normalization | None:
+        return _normalization_for(self.slot, self.layout.channels)
+
+    def pixels(self, resize: str, sideways: bool = False) -> Array:
+        """From 0 to 255. Sideways, they have the input's size after a quarter turn."""
+        layout = self.layout._replace(height=self.layout.width, width=self.layout.height) if sideways else self.layout
+        return _pixels(self.image, layout, replace(self.slot, notes={}), resize).astype(float)
+
+
+def read_photo(path: Path, slot: Slot) -> Photo:
     require_extra("PIL", "Reading an image")
     from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(path) as image:
             upright = _upright(image, path, slot)
-            layout = layout_for(slot, upright.height, upright.width)
-            pixels = _pixels(upright, layout, slot)
+            return Photo(upright, layout_for(slot, upright.height, upright.width), slot)
     except (UnidentifiedImageError, Image.DecompressionBombError) as error:
         raise UsageError(f"{path} is not an image that can be read ({error}). Save it again as PNG.") from error
-    values = _as_input(pixels, slot)
+
+
+def read_image(path: Path, slot: Slot) -> Array:
+    """Upright, stretched bilinearly to the input's size, normalized, and quantized to the input's scale."""
+    photo = read_photo(path, slot)
+    layout = photo.layout
+    values = _as_input(_pixels(photo.image, layout, slot), slot)
     if layout.channels_first:
         values = values.transpose(2, 0, 1)
     copies = math.prod(layout.shape) // values.size
@@ -65,7 +102,7 @@ def _has_own_range(slot: Slot) -> bool:
     return slot.normalize is not None and slot.normalize not in NORMALIZATIONS
 
 
-def _pixels(image: "Image", layout: Layout, slot: Slot) -> Array:
+def _pixels(image: "Image", layout: Layout, slot: Slot, resize: str = FILTERS[0]) -> Array:
     """As rows, columns and channels."""
     from PIL import Image
 
@@ -80,8 +117,27 @@ def _pixels(image: "Image", layout: Layout, slot: Slot) -> Array:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if layout.channels == 1 and image.mode.startswith("RGB"):
         slot.note("colour images were made grey")
-    resized = image.convert(_MODES[layout.channels]).resize(size, Image.Resampling.BILINEAR)
+    resized = _resized(image.convert(_MODES[layout.channels]), size, resize)
     return np.asarray(resized).reshape(layout.height, layout.width, layout.channels)
+
+
+def _resized(image: "Image", size: tuple[int, int], how: str) -> "Image":
+    from PIL import Image, ImageOps
+
+    across, down = image.width / size[0], image.height / size[1]
+    match FILTERS.index(how):
+        case 0:
+            return image.resize(size, Image.Resampling.BILINEAR)
+        case 1:
+            return image.resize(size, Image.Resampling.NEAREST)
+        case 2:
+            return image.transform(size, Image.Transform.AFFINE, (across, 0, 0, 0, down, 0), Image.Resampling.BILINEAR)
+        case 3:
+            rows, columns = (np.arange(size[1]) * down).astype(int), (np.arange(size[0]) * across).astype(int)
+            return Image.fromarray(np.asarray(image)[rows][:, columns])
+        case 4:
+            return image.resize(size, Image.Resampling.BICUBIC)
+    return ImageOps.fit(image, size, Image.Resampling.BILINEAR)
 
 
 def _from_16_bits(grey: Array, slot: Slot) -> Array:
@@ -92,8 +148,9 @@ def _from_16_bits(grey: Array, slot: Slot) -> Array:
     return np.round(grey / 257).astype(np.uint8)
 
 
-def _as_input(pixels: Array, slot: Slot) -> Array:
-    tensor, channels = slot.tensor, pixels.shape[-1]
+def _normalization_for(slot: Slot, channels: int) -> Normalization | None:
+    """None if the pixels go in as they are."""
+    tensor = slot.tensor
     if slot.normalize is not None:
         mean, deviation = _normalization(slot.normalize)
         if len(mean) not in (1, channels):
@@ -101,7 +158,7 @@ def _as_input(pixels: Array, slot: Slot) -> Array:
                 f"--normalize {slot.normalize} is for RGB, but input {tensor.name!r} has {channels} channels."
             )
     elif tensor.dtype == UINT8:
-        return pixels
+        return None
     elif len(slot.stated.mean) in (1, channels):
         mean, deviation = slot.stated.mean, slot.stated.deviation
         figures = [", ".join(f"{number:g}" for number in each) for each in (mean, deviation)]
@@ -111,6 +168,13 @@ def _as_input(pixels: Array, slot: Slot) -> Array:
             f"The file does not say what range of pixels input {tensor.name!r} was trained on. "
             f"Say so with --normalize: {', '.join(NORMALIZATIONS)}, or MEAN,DEVIATION."
         )
+    return mean, deviation
+
+
+def _as_input(pixels: Array, slot: Slot) -> Array:
+    if not (normalization := _normalization_for(slot, pixels.shape[-1])):
+        return pixels
+    tensor, (mean, deviation) = slot.tensor, normalization
     real: Array = (pixels - np.array(mean)) / np.array(deviation)
     if tensor.dtype.kind not in "iu":
         return real.astype(tensor.dtype)
@@ -120,7 +184,7 @@ def _as_input(pixels: Array, slot: Slot) -> Array:
     return stored.astype(tensor.dtype)
 
 
-def _normalization(text: str) -> tuple[Sequence[float], Sequence[float]]:
+def _normalization(text: str) -> Normalization:
     if text in NORMALIZATIONS:
         return NORMALIZATIONS[text]
     try:

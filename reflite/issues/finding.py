@@ -74,6 +74,10 @@ class Finding:
     """The (subgraph, node) of other failures that it accounts for."""
     listing: tuple[str, ...] = ()
     """Lines of code that belong to the remedy."""
+    mistakes: tuple[str, ...] = ()
+    """The app's, by their names, such as "bgr"."""
+    line: tuple[str, int] | None = None
+    """The file and the line at which a watched script makes them."""
 
     @property
     def code(self) -> str:

@@ -184,6 +184,9 @@ GPU_MISCOMPUTE = Rule(
 )
 LEFT_ON_CPU = Rule("left-on-cpu", "delegate", "slow", "An NPU compiler or another delegate leaves nodes on the CPU.")
 MIXED_RANKS = Rule("mixed-ranks", "delegate", "fails", "Arm NN refuses to broadcast operands of different ranks.")
+NAMED_IN_LOG = Rule(
+    "named-in-log", "delegate", "fails", "A tool whose rules reflite does not know fails at a node that its log names."
+)
 NOT_QUANTIZED = Rule(
     "not-quantized", "delegate", "fails", "An NPU compiler needs a model that is quantized to integers throughout."
 )
@@ -274,6 +277,13 @@ QUANTIZATION_LOSS = Rule(
 )
 
 # The app and its libraries use the model.
+BUILD = Rule(
+    "build", "caller", "fails", "The app's build or installation lacks a library, or has one that does not fit."
+)
+CALLER = Rule(
+    "caller", "caller", "wrong", "The app passes other values than are meant, or reads other ones than the results."
+)
+INTERFACE = Rule("interface", "caller", "fails", "A library takes no model with these inputs or outputs.")
 INPUT_MISMATCH = Rule("input-mismatch", "caller", "fails", "The app passes a buffer of the wrong size, type or layout.")
 IO_ORDER = Rule(
     "io-order",
@@ -282,7 +292,10 @@ IO_ORDER = Rule(
     "The app takes inputs or outputs by position, and the file lists them in another order.",
 )
 APP_SETUP = Rule(
-    "app-setup", "caller", "fails", "The app sets the runtime up wrongly: on another thread, or with too little memory."
+    "app-setup",
+    "caller",
+    "fails",
+    "The app uses the runtime wrongly: out of order, on another thread, or with too little memory.",
 )
 BAD_FILE = Rule("bad-file", "caller", "fails", "The app loaded something other than a whole .tflite file.")
 METADATA = Rule("metadata", "caller", "fails", "A Task library refuses a valid model for its metadata or its outputs.")

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from reflite.kernels.dtypes import type_name
+from reflite.kernels.shape import Shape
 from reflite.logs.claims import Claim
 from reflite.model.graph import Model, Tensor
 
-CALLER_CLAIMS = ("bytes", "type", "dimension", "shape", "layout", "precondition")
+CALLER_CLAIMS = ("bytes", "type", "dimension", "shape", "layout", "precondition", "overflow", "flat_size")
 # Bytes 4 to 7 of files that get loaded by mistake.
 _IDENTIFIERS = {
     "ion ": "a Git LFS pointer",
@@ -31,12 +32,12 @@ def file_loaded(claim: Claim) -> str:
     return "It may be an LFS pointer, a saved web page, an archive or a cut download."
 
 
-def described(model: Model, index: int) -> str:
+def described(model: Model, index: int, true_shape: Shape | None = None) -> str:
     tensor = model.main.tensors[index]
     names = [name for s in model.signatures if s.subgraph == 0 for name, i in (*s.inputs, *s.outputs) if i == index]
     alias = f" ({names[0]!r} in the signature)" if names and names[0] != tensor.name else ""
     quant = f", {tensor.quant}" if tensor.quant and tensor.quant.scales.size else ""
-    return f"{tensor.name!r}{alias}, {type_name(tensor.dtype)} {tensor.open_shape}{quant}"
+    return f"{tensor.name!r}{alias}, {type_name(tensor.dtype)} {true_shape or tensor.open_shape}{quant}"
 
 
 def contract(model: Model, side: Sequence[int]) -> str:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 from reflite import limits
 from reflite.errors import UsageError
 from reflite.files import decode_text
+from reflite.logs.setup import BUILD, CALLS
 from reflite.logs.tools import TOOL_PATTERNS, TOOLS
 from reflite.model.format.schema import BUILTINS
 
@@ -66,14 +67,12 @@ _PATTERNS = {
         f"Output object shape mismatch, interpreter returned output of shape: {_SHAPE.format('wanted')} "
         f"while shape of output provided as argument in run is: {_SHAPE.format('given')}",
     ),
-    "layout": (r"should have dimensions 1 x height x width x 3\. Got (?P<got>\d[\dx ]{0,60}\d)",),
+    "layout": (r"should have dimensions 1 x height x width x [^.]{1,60}\. Got (?P<got>\d[\dx ]{0,60}\d)",),
     # tflite_flutter says this of every call that fails. Only a copy into a tensor fails without the runtime's message.
     "precondition": (r"Bad state: failed precondition(?!.{0,200}\W1 Interpreter\.(?:invoke|allocateTensors))",),
-    "thread": (r"GpuDelegate must run on the same thread where it was initialized",),
-    "arena": (
-        r"Failed to (?:allocate (?:tail |temp )?memory|resize buffer)\. Requested: #, available #, missing: #",
-        r"Arena size is too small for (?:all|activation) buffers\. Needed # but only # was available",
-    ),
+    "overflow": (r"java\.nio\.Buffer(?:Over|Under)flowException",),
+    "flat_size": (r"The size of byte buffer and the shape do not match",),
+    **{kind: (each.pattern,) for kind, each in (BUILD | CALLS).items()},
     "no_interpreter": (r"Unable to create interpreter|Failed to create the interpreter",),
     "custom_op": (
         r"unresolved custom op: (?P<op>[\w\-]+?)(?=\W*(?:Node number|See instr|[^\w\-]|$))",
@@ -87,6 +86,7 @@ _PATTERNS = {
     ),
     "metadata": (
         r"requires specifying NormalizationOptions",
+        r"(?P<none>require TFLite Model Metadata but none was found|Models are assumed to have the ModelMetadata)",
         r"Expected a model with (?P<wanted>#) output tensors, found (?P<got>#)",
         r"expected to have exactly (?P<wanted>#) outputs, found (?P<got>#)",
     ),
@@ -96,7 +96,7 @@ _PATTERNS = {
         r"failed to delegate (?P<op>\w+) node \W(?P<node>#)",
     ),
     **TOOL_PATTERNS,
-    "arm_nn": (r"TensorShape set on OutputSlot\[\d\] does not match the inferred shape",),
+    "arm_nn": (r"TensorShape set on OutputSlot\[\d\] does not match the inferred shape", r"bias must have 1 dimension"),
     "dynamic": (
         r"only supports static-sized tensors(?: with a graph that has dynamic-sized tensors "
         r"\(tensor\W(?P<tensor>-?#))?",
@@ -111,6 +111,9 @@ _PATTERNS = {
     "no_opencl": (r"Can ?not open OpenCL library|Falling back to OpenGL",),
 }
 _FAILED_NODES = ("node", "delegate_node")
+_COPIES = ("bytes", "type", "shape")
+_COPYING_FRAME = re.compile(r"Tensor(?:Impl)?\.(?:(?P<out>copyTo)|setTo)\b")
+"""The trace says whether an input was being written or an output read, where the message does not."""
 _BY_LINE = ("gpu_init", "left_on_cpu", "tool_error")
 _GPU_REFUSAL = r"(?P<op>CUSTOM [\w\-]+|\b[A-Z][A-Z0-9_]+): ?(?P<message>(?:(?![A-Z][A-Z0-9_]{2,40}: ).){0,300})"
 _FAILED_CHECK = re.compile(r"(?P<source>\w{1,60})\.cc:\d+ ")
@@ -162,6 +165,10 @@ class Log:
         """The tool around TFLite that wrote it, if any."""
         return next((name for name, mark in TOOLS.items() if re.search(mark, self.text)), None)
 
+    @property
+    def opened_a_model(self) -> bool:
+        return any(claim.kind not in BUILD for claim in self.claims) or "Replacing " in self.text
+
     def of(self, *kinds: str) -> list[Claim]:
         return [claim for claim in self.claims if claim.kind in kinds]
 
@@ -183,7 +190,7 @@ def read_log(source: Path | BinaryIO) -> str:
 
 def parse_log(raw: str) -> Log:
     limits.enforce("log-bytes", len(raw), "The log")
-    text = _cleaned(raw)
+    text = cleaned(raw)
     flowing = " ".join(text.split())  # a terminal or a mail program may have wrapped a message anywhere
     claims = [*_gpu_refusals(text)]
     for kind, patterns in _PATTERNS.items():
@@ -201,7 +208,7 @@ def parse_log(raw: str) -> Log:
     return Log(text, tuple(claims))
 
 
-def _cleaned(raw: str) -> str:
+def cleaned(raw: str) -> str:
     """Logs also arrive inside JSON strings and web pages, and with a word processor's punctuation."""
     text = html.unescape(_COLOUR.sub("", raw)).replace("\r", "\n")
     text = text.replace("\\n", "\n").replace("\\'", "'").replace('\\"', '"')
@@ -217,6 +224,8 @@ def _claims(kind: str, pattern: str, text: str) -> Iterator[Claim]:
         start = match.end()
         # A delegate's own node is not in the file.
         is_delegate = kind == "node" and re.search("(?i)delegate|ml_?drift", fields.get("op", ""))
+        if kind in _COPIES and (frame := _COPYING_FRAME.search(text, match.end(), match.end() + _DETAIL_CHARACTERS)):
+            fields.setdefault("way", "from" if frame["out"] else "to")
         yield Claim("delegate_node" if is_delegate else kind, match[0].strip(), fields, detail)
 
 

@@ -25,6 +25,23 @@ TOOL_PATTERNS = {
     ),
     "mixed_ranks": (r"(?P<layer>\w{1,40})QueueDescriptor: Tensors \w+ & \w+ must have the same number of dimensions",),
     "float_outputs": (r"element_type\(\) == Tensor::ElementType::kFloat32",),
+    "io_type": (
+        r"Type mismatch for (?P<side>input|output) tensor .{0,200}?\. "
+        r"Requested (?:one of these types: )?(?P<wanted>[\w/]+), "
+        r"got (?:kTfLite)?(?P<got>\w+)",
+        r"Element type (?P<got>\w+) is not supported",
+        r"TensorBuffer does not support data type: (?P<got>\w+)",
+    ),
+    "open_dimension": (r"does not match expected ranked tensor type \w+\[[\d, ]{0,60}-1[\d, \-]{0,60}\]",),
+    "io_count": (r"Models? (?:are|is) (?:assumed|expected) to have a single input",),
+    "io_rank": (
+        r"Only 4D tensors in BHWD layout are supported",
+        r"(?:In|Out)put tensor (?:at index # )?is expected to have (?P<wanted>#) dimensions, found #",
+    ),
+    "labels": (
+        r"Label number (?P<given>#) mismatch the shape on axis #",
+        r"Mismatch between number of labels \((?P<given>#)\)",
+    ),
     "not_quantized": (r"Model not quantized",),
     "bundler": (r"SyntaxError:? \S{0,300}\.tflite", r"Unable to resolve (?:module )?\S{0,300}\.tflite"),
     "tool_error": (

@@ -32,6 +32,8 @@ COARSE = 2e-2
 """For a node in float16, and for dynamic-range kernels, where one flipped rounding of an input shows."""
 DAMAGE = 0.1
 """More than quantization costs a sound model."""
+CLEAR_LEAD = 3
+"""One explanation of an app's numbers must be this many times nearer than another, to rule that one out."""
 FEWEST_LEVELS = 8
 """Of a quantized tensor that still tells its values apart."""
 

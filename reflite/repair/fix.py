@@ -41,6 +41,8 @@ from reflite.runtime.sharing import sharing_programs
 from reflite.targets.names import targets_named
 from reflite.targets.target import Target, TargetOptions
 
+_NOT_OF_THE_FILE = (rules.BUILD, rules.APP_SETUP, rules.BAD_FILE, rules.INTERFACE, rules.NAMED_IN_LOG)
+
 
 @dataclass(frozen=True, repr=False)
 class Fixed:
@@ -219,19 +221,25 @@ def _repaired(first: State, work: Work) -> Fixed:
         official = refused("its NPU bytecode lies at fixed places in the file. Repair the model before compiling it")
     if not official.passed:
         return _unchanged(first, work, official)
+    # No edit of the file answers a log that nothing explains, or one that is about the app.
+    logged = tuple(
+        cause
+        for cause in first.causes
+        if cause.rule is rules.UNEXPLAINED or (cause.claims and cause.rule in _NOT_OF_THE_FILE)
+    )
     repaired = without_numbered_metadata(without_unused_subgraphs(state.model))
     return Fixed(
         model=repaired,
         applied=tuple(work.applied),
         rejected=tuple(work.rejected.values()),
-        remaining=state.faults,
+        remaining=(*logged, *state.faults),
         official=official,
         coverage=_coverage(state, work.applied),
         changes=compared(first, state, repaired),
         stays=stays(state, work.assumed),
-        result=state.result,
+        result=worst_result([state.result, result_of(cause.effect for cause in logged)]),
         basis=state.basis,
-        causes=state.causes,
+        causes=(*logged, *state.causes),
     )
 
 

@@ -12,6 +12,7 @@ from reflite.model.format.read import ModelSource, map_file, split_member
 _BUNDLES = (".task", ".zip")
 _SEALED = {
     **dict.fromkeys((".apk", ".aab", ".ipa", ".xapk"), "an app is signed, and must be built again"),
+    **dict.fromkeys((".c", ".cc", ".cpp", ".h", ".hpp"), "reflite writes no source code (`xxd -i` does)"),
     ".litertlm": "reflite does not write that format",
 }
 

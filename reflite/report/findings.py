@@ -31,6 +31,9 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "evidence": finding.evidence,
         "layer": finding.layer,
         "listing": list(finding.listing),
+        "mistakes": list(finding.mistakes),
+        "file": finding.line and finding.line[0],
+        "line": finding.line and finding.line[1],
         "chain": rows,
         "consequences": [finding_json(consequence) for consequence in finding.consequences],
     }
@@ -58,7 +61,7 @@ def explanation_sheet(explanation: Explanation, name: str, command: str) -> Shee
     headline = sentence(faults[0].title) if faults else "No fault found."
     sheet = Sheet("explain", name, model, headline, faults[0].severity if faults else "fine")
     for finding in explanation.findings:
-        sheet.cards.append(_finding_card(finding, model, command))
+        sheet.cards.append(finding_card(finding, model, command))
         if finding.chain and finding.chain.shares and finding.subgraph == sheet.subgraph:
             bars = Measure("share of the loss", dict(finding.chain.shares), "{:.0%}".format, frozenset(finding.nodes))
             caption = "Each node was quantized alone, in the model in real numbers, on the worst sample."
@@ -84,11 +87,14 @@ def _describe(sheet: Sheet, case: Case) -> None:
     """What there is to say of a model without a fault."""
     graph, target = case.model.main, case.target
     sheet.headline = f"No fault found in {counted(sum(len(each.nodes) for each in case.model.subgraphs), 'node')}."
+    shapes = {index: case.plan.specs[index].dims for index in graph.outputs if not graph.tensors[index].shape}
     for role, side in (("input", graph.inputs), ("output", graph.outputs)):
-        sheet.facts += [f"{role} {i}: {described(case.model, index)}" for i, index in enumerate(side[:12])]
+        sheet.facts += [
+            f"{role} {i}: {described(case.model, index, shapes.get(index))}" for i, index in enumerate(side[:12])
+        ]
     untried = {
         "a log (--log)": case.log.text,
-        "an old release (--runtime)": target.release,
+        "an old release (--runtime)": target.release or target.micro,
         "a GPU (--delegate, --precision)": target.delegate,
     }
     advice = "A weight that the converter got wrong shows only against the source model (reflite diff)."
@@ -96,7 +102,7 @@ def _describe(sheet: Sheet, case: Case) -> None:
     sheet.notes.append(f"Not given: {', '.join(missing)}. {advice}" if missing else advice)
 
 
-def _finding_card(finding: Finding, model: Model | None, command: str) -> Card:
+def finding_card(finding: Finding, model: Model | None = None, command: str = "") -> Card:
     labels = {finding.blamed_node: "blamed in the log" if finding.claims else "fails here", finding.node: "starts here"}
     path = []
     if chain := finding.chain:

@@ -43,9 +43,25 @@ def outputs_text(graph: Subgraph, outputs: list[Array], labels: Mapping[int, Lab
         (position, graph.tensors[index].name, type_name(value.dtype), shape_text(value.shape), summary(value))
         for position, (index, value) in enumerate(zip(graph.outputs, outputs, strict=True))
     ]
+    real = (_real_line(graph, position, value) for position, value in enumerate(outputs))
     named = ((position, _top(graph, outputs, labels or {}, position)) for position in labels or ())
     lines = [wrapped(f"Output {position}: {', '.join(top)}", hanging="  ") for position, top in named if top]
-    return "\n".join([table([("output", "name", "type", "shape", "values"), *rows], elastic=1), *lines])
+    return "\n".join(
+        [table([("output", "name", "type", "shape", "values"), *rows], elastic=1), *filter(None, real), *lines]
+    )
+
+
+def _real_statistics(graph: Subgraph, position: int, value: Array) -> dict[str, Any] | None:
+    """None unless the output is quantized."""
+    real = as_real(value, graph, graph.outputs[position])
+    return None if real is value else statistics(real)
+
+
+def _real_line(graph: Subgraph, position: int, value: Array) -> str:
+    if not (stats := _real_statistics(graph, position, value)):
+        return ""
+    quant = graph.tensors[graph.outputs[position]].quant
+    return wrapped(f"Output {position} in real numbers: {_in_words(stats)} ({quant}).", hanging="  ")
 
 
 def samples_text(samples: Sequence[Mapping[str, Any]]) -> str:
@@ -76,7 +92,7 @@ def profile_text(rows: Sequence[OpTime]) -> str:
 def outputs_json(graph: Subgraph, outputs: list[Array], labels: Mapping[int, Labels]) -> list[dict[str, Any]]:
     return [
         {"index": i, "name": graph.tensors[i].name, "dtype": type_name(v.dtype), "shape": v.shape, **statistics(v)}
-        | {"labels": _top(graph, outputs, labels, position)}
+        | {"labels": _top(graph, outputs, labels, position), "real": _real_statistics(graph, position, v)}
         for position, (i, v) in enumerate(zip(graph.outputs, outputs, strict=True))
     ]
 

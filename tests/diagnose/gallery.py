@@ -35,11 +35,16 @@ Under each code is what reflite says of a small model with that fault.
 _VELA = "Warning: ABS 'y' is not supported on the NPU. Placing on CPU instead\n - Tensors must be of type: int8"
 _ARM_NN = "AdditionQueueDescriptor: Tensors input_0 & input_1 must have the same number of dimensions"
 _MEDIAPIPE = "RET_CHECK failure (calculator.cc:9) tensor.element_type() == Tensor::ElementType::kFloat32"
+_WEB = "Error: Element type INT8 is not supported."
 _LOSSY = chain([1, 64], test_quantization.quantize(0.2), node("ABS"), test_quantization.dequantize)
 
 
 OTHERS = {
     "app-setup": (sound(), {"log": "GpuDelegate must run on the same thread where it was initialized."}),
+    "build": (sound(), {"log": 'UnsatisfiedLinkError: dlopen failed: library "libtensorflowlite_jni.so" not found'}),
+    "caller": (chain([1, 4], node("ABS")), {"inputs": np.float32([[1, 2, 3, 4]]), "got": "[255, 510, 765, 1020]"}),
+    "interface": (chain([4], node("QUANTIZE", dtype=np.int8, quant=Q(0.02))), {"log": _WEB}),
+    "named-in-log": (sound(), {"log": "Failed to parse operator #1: MEAN is not supported"}),
     "external-weights": (with_weights_in("weights.bin"), {}),
     "float-outputs": (chain([4], node("QUANTIZE", dtype=np.int8, quant=Q(0.02))), {"log": _MEDIAPIPE}),
     "gpu-values": (chain([1, 3], node("SOFTMAX")), {"backend": "opengl", "inputs": np.full((1, 3), -100, "f")}),
@@ -108,7 +113,8 @@ def shown(code, model, options):
 def _flag(name, value):
     if name == "shapes":
         return " ".join(f"--shape {key}={'x'.join(map(str, shape))}" for key, shape in value.items())
-    return {"inputs": "--input x.npz", "log": "--log crash.txt"}.get(name) or f"--{name} {shlex.quote(str(value))}"
+    files = {"inputs": "--input x.npz", "log": "--log crash.txt", "got": "--got logcat.txt"}
+    return files.get(name) or f"--{name} {shlex.quote(str(value))}"
 
 
 def _section(code, meaning, model, options):

@@ -1,12 +1,14 @@
 """Faults of the calling program: the size, type, layout and order of what it passes."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from reflite.assessment.case import Case, check
 from reflite.assessment.log.without_model import app_setup
 from reflite.inputs.hints import byte_count_hints, is_channels_first, shape_hint
 from reflite.issues import rules
-from reflite.issues.finding import Finding
+from reflite.issues.finding import Finding, listed
+from reflite.kernels.dtypes import type_name
 from reflite.kernels.shape import shape_text
 from reflite.logs.buffers import CALLER_CLAIMS, contract, described, fits, tensors_meant
 from reflite.logs.claims import Claim
@@ -20,7 +22,8 @@ def caller(case: Case) -> Iterator[Finding]:
     model, graph = case.model, case.model.main
     for claim in case.log.of(*CALLER_CLAIMS):
         for index in tensors_meant(model, claim)[:1]:
-            role, side = ("input", graph.inputs) if index in graph.inputs else ("output", graph.outputs)
+            is_output = index in graph.outputs and index not in graph.inputs
+            role, side = ("output", graph.outputs) if is_output else ("input", graph.inputs)
             others = [i for i in side if i != index and fits(graph.tensors[i], claim, "given")]
             if others and index in side:
                 yield _swapped(model, claim, role, side, index, others[0])
@@ -51,6 +54,13 @@ def _mismatch(model: Model, claim: Claim, role: str, index: int) -> Finding:
     if index not in graph.inputs + graph.outputs:
         subject = f"Tensor {index} is no input: the number in set_tensor is a tensor's, not a position. "
         subject += f"Input {contract(model, graph.inputs)}."
+    elif claim.kind in ("overflow", "flat_size"):
+        sizes = {"input": graph.inputs, "output": graph.outputs}
+        needs = [f"{name} {described(model, i)}: {_bytes(graph.tensors[i]):,}" for name in sizes for i in sizes[name]]
+        subject = f"The log does not say which buffer. The bytes that each takes are: {listed(needs)}. The usual "
+        subject += (
+            "causes are 1 byte allocated for a 4-byte float, another image size, or a buffer that is not rewound."
+        )
     elif claim.kind == "precondition":
         subject = f"The log does not say how. Input {contract(model, graph.inputs)}."
     return Finding(
@@ -58,9 +68,15 @@ def _mismatch(model: Model, claim: Claim, role: str, index: int) -> Finding:
         "error",
         f"the app's buffer does not fit the model's {role}",
         f"{subject} {_likely_mistake(tensor, claim, role)}".strip(),
-        f"{_NO_EDIT} Read each size, type and scale from the interpreter instead of writing them into the code.",
+        "The model is valid, but not for this library."
+        if claim.kind == "layout"
+        else f"{_NO_EDIT} Read each size, type and scale from the interpreter instead of writing them into the code.",
         claims=(claim,),
     )
+
+
+def _bytes(tensor: Tensor) -> int:
+    return math.prod(tensor.shape) * tensor.dtype.itemsize
 
 
 def _likely_mistake(tensor: Tensor, claim: Claim, role: str) -> str:
@@ -71,8 +87,17 @@ def _likely_mistake(tensor: Tensor, claim: Claim, role: str) -> str:
         case "bytes":
             hints = byte_count_hints(given, tensor.dtype, tensor.shape)
             return f"It takes {claim.number('wanted') or 0:,} bytes. {hints}"
+        case "type" if role == "output":
+            is_scaled = tensor.quant and tensor.quant.scales.size and "FLOAT" in claim.fields["given"]
+            advice = f"The app reads it into {claim.fields['given'].lower()}. Read it as {type_name(tensor.dtype)}."
+            if tensor.quant and is_scaled:
+                advice += f" Its real values are (stored - {tensor.quant.zero_point}) * {tensor.quant.scale:.6g}."
+                advice += " If the app cannot change, `reflite fix --io float32` changes the model."
+            return advice
         case "type" if tensor.quant and tensor.quant.scales.size and "FLOAT" in claim.fields["given"]:
             return f"Quantize the app's floats: round(x / {tensor.quant.scale:.6g}) + {tensor.quant.zero_point}."
+        case "type" if tensor.dtype.kind != "f" or "FLOAT" in claim.fields["given"]:
+            return f"The app passed {claim.fields['given'].lower()}. Convert the values to {type_name(tensor.dtype)}."
         case "type":
             return f"The app passed {claim.fields['given'].lower()}. The range that the values need is not in the file."
         case "dimension" if claim.number("axis") is None:
@@ -89,8 +114,16 @@ def _likely_mistake(tensor: Tensor, claim: Claim, role: str) -> str:
         case "shape":
             array = claim.dims("given")
             return f"The app's array is {shape_text(array)}. {_shape_mistake(array, tensor, role)}"
+        case "layout" if is_channels_first(tensor.shape):
+            return "That is channels-first (NCHW), and the library takes only NHWC: run `reflite fix --layout nhwc`."
+        case "layout" if tensor.shape[-1:] == (1,):
+            return (
+                "It takes gray images, of one channel, and the library passes only colour. Use the plain interpreter."
+            )
         case "layout":
-            return "That is channels-first (NCHW), and the library takes only channels-last. Export it as NHWC."
+            return (
+                "The library passes one colour image at a time, and that is something else. Use the plain interpreter."
+            )
     return ""
 
 

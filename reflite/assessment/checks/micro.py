@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from reflite.assessment.case import Case, check
+from reflite.assessment.log.without_model import OLD_MICRO, dates_an_old_micro
 from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text
 from reflite.kernels.shape import shape_text
@@ -22,6 +23,18 @@ def micro(case: Case) -> Iterator[Finding]:
     ops = sorted({node.op for _, _, node in case.model.all_nodes()})
     missing = tuple(c for c in case.log.of("micro", "op_version") if c.op in ops and has_op(c.op or ""))
     opened = [repr(tensor.name) for tensor in case.feed.tensors if None in tensor.open_shape]
+    if missing and dates_an_old_micro(case.log):
+        yield Finding(
+            rules.MICRO,
+            "error",
+            f"the app's Micro library is old, and its op resolver has no {missing[0].op}",
+            f"{OLD_MICRO} Today's Micro has that kernel.",
+            "With a current library, register the ops with these lines.",
+            listing=tuple(resolver_lines(case.model)),
+            claims=missing,
+            **located(list(case.sites(missing[0].op or ""))),
+        )
+        missing = ()
     yield Finding(
         rules.MICRO,
         "error" if missing else "note",

@@ -115,7 +115,12 @@ def metadata(case: Case) -> Iterator[Finding]:
     count = len(case.model.main.outputs)
     has_metadata = any(name == "TFLITE_METADATA" for name, _ in case.model.metadata)
     for claim in case.log.of("metadata"):
-        if claim.number("got") is None:
+        if "none" in claim.fields:
+            if has_metadata:
+                continue
+            cause = "The file has no TFLITE_METADATA, from which the library learns what each input and output is."
+            remedy = "Add metadata with the library's metadata writer, or use the plain interpreter (`reflite info`)."
+        elif claim.number("got") is None:
             lack = "Its metadata has no NormalizationOptions" if has_metadata else "It has no TFLITE_METADATA at all"
             cause = f"{lack}, and the library needs a mean and a deviation for a float input."
             remedy = "Add metadata with the mean and deviation that it was trained with; the file cannot tell them."

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reflite.assessment.case import Case
+from reflite.assessment.log.pointers import pointed_at
 from reflite.issues import rules
+from reflite.issues.effect import Effect
 from reflite.issues.finding import Finding, listed
 from reflite.logs.buffers import CALLER_CLAIMS, tensors_meant
 from reflite.logs.claims import Claim, Log
+from reflite.logs.mentions import failing_lines, own_lines
 from reflite.model.graph import ABSENT, Model
 
 # Lines that follow from others, or that say nothing of the file.
 INCIDENTAL = ("delegate_node", "gpu_count", "gpu_list", "no_opencl")
-_FAILURE = re.compile(r"(?i)error|fail|exception|fatal|abort|signal|segmentation|cannot|unable|unsupported")
-_ROUTINE = re.compile(r"Created TensorFlow Lite|Initialized TensorFlow Lite|Replacing \d+ (out of \d+ )?node")
+_UNKNOWN_RULES = ("tool_error", "delegate_node")
 
 
 def contradiction(model: Model, claim: Claim) -> str | None:
@@ -115,7 +117,11 @@ def left_in_the_log(case: Case, findings: Sequence[Finding], has_log: bool) -> l
         finding, is_fallout = _unread(case.log), bool(errors)
     else:
         return []
-    return [replace(finding, severity="note", own_effect="none") if is_fallout else finding]
+    if not is_fallout and all(claim.kind in _UNKNOWN_RULES for claim in left):
+        return [pointed_at(case, left) or finding]
+    # A log that was not read stays a doubt: the faults that were found may be others than the app's.
+    effect: Effect = "none" if left else finding.effect
+    return [replace(finding, severity="note", own_effect=effect) if is_fallout else finding]
 
 
 def _unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
@@ -165,8 +171,7 @@ def _unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
 
 def _unread(log: Log) -> Finding:
     """A log without a line that reflite knows. That is no clean bill."""
-    lines = [line.strip()[:300] for line in log.text.splitlines() if line.strip() and not _ROUTINE.search(line)]
-    line = next(filter(_FAILURE.search, lines), next(iter(lines), None))
+    line = next(iter(failing_lines(log.text) or own_lines(log.text)), None)
     if line is None:
         title = "the log holds no error that reflite can see"
         return Finding(
@@ -176,7 +181,7 @@ def _unread(log: Log) -> Finding:
         rules.UNEXPLAINED,
         "warning",
         f"reflite cannot read this log{f' of {log.tool}' if log.tool else ''}",
-        f'It says "{line}". reflite does not know that message, so it examined only the model.',
-        "Give the whole log: the first error is the one that counts. If a command shows the failure, "
-        "`reflite reduce --command` finds the nodes that cause it.",
+        f'It says "{line[:300]}". reflite does not know that message, so it examined only the model.',
+        "If this is not the log's first error, give that too. If the fault may be the app's, `reflite info` says what "
+        "it must pass. If a command shows the failure, `reflite reduce --command` finds the nodes that cause it.",
     )

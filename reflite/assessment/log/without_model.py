@@ -7,11 +7,16 @@ from reflite.issues import rules
 from reflite.issues.finding import Finding, Severity
 from reflite.logs.buffers import file_loaded
 from reflite.logs.claims import Claim, Log, logged_batch
+from reflite.logs.setup import BUILD, CALLS
 from reflite.logs.tools import BUNDLER_ADVICE
 from reflite.targets.releases import RELEASES
 from reflite.targets.versions import accepted_versions
 
 _WITH_MODEL = "Run `reflite explain MODEL --log FILE` to test this against the file."
+OLD_MICRO = (
+    "Only old builds of Micro, such as Arduino's 2.4.0-ALPHA, name a version there. Those may have no kernel for "
+    "the op: if its resolver lacks the method, or all ops are registered already, update to a newer library."
+)
 _MISMATCH = (
     rules.INPUT_MISMATCH,
     "the app's buffer does not fit the model",
@@ -32,18 +37,6 @@ _CPU_BACKEND = (
     "a CPU delegate refuses the graph",
     "Turning it off restores the kernel's own message. A resized input is a common cause.",
 )
-_APP_SETUP = {
-    "thread": (
-        "the app calls the GPU delegate from another thread than the one that made it",
-        "Create the delegate and the interpreter on the thread, or in the isolate, that runs them.",
-    ),
-    "arena": (
-        "TFLite Micro's arena is too small",
-        "Enlarge it. The log counts only the request that failed; `reflite explain MODEL --runtime micro` gives what "
-        "the tensors need, and the kernels need more.",
-    ),
-}
-"""By kind of claim, the faults that the log states in full: each with its remedy."""
 # By kind of claim, the most telling first: the code, the title, and the usual cause.
 _READINGS = {
     "bundler": (rules.BUNDLER, "React Native's bundler (Metro) does not take the model for an asset", BUNDLER_ADVICE),
@@ -54,7 +47,7 @@ _READINGS = {
     "micro": (
         rules.MICRO,
         "TFLite Micro refuses the model",
-        "It runs no hybrid ops, and only those added to its resolver. A newer runtime rarely helps.",
+        "It runs no hybrid ops, and only those added to its resolver.",
     ),
     "identifier": (rules.BAD_FILE, "the app did not load a .tflite file", ""),
     "bad_file": (rules.BAD_FILE, "the app did not load a .tflite file", ""),
@@ -81,7 +74,13 @@ _READINGS = {
         "the runtime has no kernel for a custom op",
         "It may be MediaPipe's, a program that was compiled for an NPU, or a TensorFlow op.",
     ),
-    **dict.fromkeys(("bytes", "type", "dimension", "layout", "precondition"), _MISMATCH),
+    **dict.fromkeys(
+        ("bytes", "type", "dimension", "layout", "precondition", "overflow", "flat_size", "labels"), _MISMATCH
+    ),
+    **dict.fromkeys(
+        ("io_type", "open_dimension", "io_count", "io_rank"),
+        (rules.INTERFACE, "{tool} does not take the model's inputs or outputs", "The model may well be valid."),
+    ),
     "shape": (
         rules.IO_ORDER,
         "the app's array does not fit the tensor",
@@ -135,10 +134,30 @@ _CHECKS = {
 }
 
 
+def dates_an_old_micro(log: Log) -> bool:
+    return bool(log.of("micro")) and any(claim.number("version") for claim in log.of("op_version"))
+
+
 def app_setup(log: Log) -> Iterator[Finding]:
-    for kind, (title, remedy) in _APP_SETUP.items():
+    """The faults that the log states in full. One failed link prints several of the build's, so they count as one."""
+    if claims := tuple(claim for kind in BUILD for claim in log.of(kind)):
+        setup = BUILD[claims[0].kind]
+        cleared = (
+            "" if log.opened_a_model else " That comes before any model is opened, so the model has no part in it."
+        )
+        yield Finding(
+            rules.BUILD,
+            "error",
+            setup.title,
+            f'The log says "{claims[0].quote}".{cleared}',
+            setup.remedy,
+            claims=claims,
+        )
+    for kind, (_, title, remedy) in CALLS.items():
+        # After a node has failed, the interpreter is not ready either.
         if claims := tuple(log.of(kind)):
-            yield Finding(rules.APP_SETUP, "error", title, f'The log says "{claims[0].quote}".', remedy, claims=claims)
+            severity: Severity = "note" if kind == "unallocated" and log.of("node", "delegate_node") else "error"
+            yield Finding(rules.APP_SETUP, severity, title, f'The log says "{claims[0].quote}".', remedy, claims=claims)
 
 
 def from_log_alone(log: Log) -> Iterator[Finding]:
@@ -149,6 +168,8 @@ def from_log_alone(log: Log) -> Iterator[Finding]:
         if not claims or rule.code in seen or (kind == "node" and seen) or (kind == "op_version" and "micro" in seen):
             continue
         seen.add(rule.code)
+        if kind == "micro" and dates_an_old_micro(log):
+            title, usual = "an old build of TFLite Micro refuses the model", OLD_MICRO
         cause = " ".join(filter(None, (f'The log says "{claims[0].quote}".', _particulars(claims[0]), usual)))
         blamed = claims[0].number("node") if kind == "node" else None
         severity: Severity = "warning" if kind in ("gpu_list", "left_on_cpu") else "error"

@@ -13,7 +13,7 @@ from reflite import limits
 from reflite.errors import ModelFileError
 from reflite.files import PathLike
 from reflite.kernels.spec import Quantization
-from reflite.model.format import sniff
+from reflite.model.format import c_array, sniff
 from reflite.model.format.decode import Damage, Decoder, Record
 from reflite.model.format.external import EXTERNAL_TABLES, weight_files, with_external_weights
 from reflite.model.format.layout import TENSOR_TYPES, defaults_of, zeroed_options
@@ -46,6 +46,7 @@ def load(source: ModelSource) -> Model:
     """Read a model from a path or from bytes. A `Model` is returned as it is.
 
     A .task, .zip, .apk or .litertlm file opens directly. If it holds several models, name one as ARCHIVE::MEMBER.
+    So does a C array in a .cc or .h file.
     """
     if isinstance(source, Model):
         return source
@@ -108,6 +109,8 @@ def parse(
 
         if is_container(bytes(data[:_HEAD])):
             data, weights = model_inside(data, name, member)
+        elif c_array.is_source(bytes(data[:_HEAD])):
+            data = memoryview(c_array.model_in_source(bytes(data), name, member))
         elif member is not None:
             raise ModelFileError(f"{name} is no archive, so it has no member {member!r}. Leave that part out.")
     if bytes(data[4:8]) != b"TFL3":

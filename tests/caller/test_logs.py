@@ -1,0 +1,47 @@
+import pytest
+
+import reflite
+from examples.build import classifier, sound, wide_bias
+from tests.caller.test_info import planar_int8
+
+TYPES = (
+    "Cannot convert between a TensorFlowLite tensor with type INT8 and a Java object of type [[F (which is compatible "
+    "with the TensorFlowLite type FLOAT32).\n\tat org.tensorflow.lite.TensorImpl.{}(TensorImpl.java:1)"
+)
+BYTES = "Cannot copy to a TensorFlowLite tensor (image) with 6912 bytes from a Java Buffer with 1228800 bytes."
+
+
+@pytest.mark.parametrize(
+    ("model", "log", "code", "node", "words"),
+    [
+        (sound, "OSError: libvx.so: cannot open shared object file", "build", None, "model has no part"),
+        (sound, "ImportError: libm.so.6: version `GLIBC_2.29' not found", "build", None, "newer system"),
+        (sound, "dlerror: libcudart.so.11.0: cannot open shared object file", "unexplained", None, "cannot read"),
+        (sound, "ValueError: Cannot set tensor: Tensor is unallocated.", "app-setup", None, "allocated"),
+        (sound, "Error in layer 'PoolingLayerBuilder (MEAN)_1'", "named-in-log", 1, "MEAN"),
+        (sound, "Error: layer of type FullyConnected is refused", "named-in-log", 2, "FULLY_CONNECTED"),
+        (sound, "Error: the mean of the node's frames is low", "unexplained", None, "cannot read"),
+        (sound, "Label number 6 mismatch the shape on axis 1", "input-mismatch", None, "6 labels"),
+        (classifier, BYTES, "input-mismatch", None, "640x480 RGBA"),
+        (planar_int8, TYPES.format("copyTo"), "input-mismatch", None, "model's output"),
+        (planar_int8, TYPES.format("setTo"), "input-mismatch", None, "model's input"),
+        (planar_int8, "Error: Element type INT8 is not supported.", "interface", None, "input of type int8"),
+    ],
+)
+def test_a_log_is_held_against_the_file(model, log, code, node, words):
+    first = reflite.explain(model(), log=log, static=True).faults[0]
+    assert (first.code, first.node) == (code, node)
+    assert words in first.message
+
+
+def test_a_version_in_micros_message_dates_the_library():
+    def title(version):
+        log = f"Didn't find op for builtin opcode 'MEAN'{version}\nFailed to get registration from op code MEAN"
+        return reflite.explain(sound(), log=log, static=True).faults[0].title
+
+    assert " old" in title(" version '1'") and " old" not in title("")
+
+
+@pytest.mark.parametrize("model", [sound, wide_bias])
+def test_fix_is_not_sound_after_a_log_that_it_cannot_explain(model):
+    assert not reflite.fix(model(), log="FATAL: the flux capacitor failed", only=["bias-rank"]).is_sound
