@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from reflite.assessment.case import Case
 from reflite.assessment.reference import Sample
-from reflite.assessment.ties import with_ties_allowed
+from reflite.assessment.ties import SecondLook
 from reflite.backends.local import Local
 from reflite.backends.protocol import Backend, Failure, Run
 from reflite.compare.lockstep import is_identical
@@ -57,14 +57,14 @@ class Trial:
 def trial_of(case: Case, runner: Backend) -> Trial:
     """The samples are consecutive calls of one interpreter, as in an app."""
     trial, session, undecided = Trial(runner), runner.remembering(), list[Sample]()
-    with session or nullcontext():
+    with session or nullcontext(), SecondLook(case, runner) as look:
         for sample in case.observed.samples():
             run = run_on(session or runner, case, sample.call)
             if run.failure:
                 return replace(trial, call=sample.call, failure=run.failure)
             if not trial.samples and _is_unsteady(case, session or runner, sample.call, run):
                 trial = replace(trial, is_unsteady=True)
-            errors = _errors(case, runner, sample, run)
+            errors = _errors(case, runner, sample, run, look)
             if trial.is_estimate and is_too_close_to_call(errors):
                 undecided.append(sample)
             else:
@@ -72,7 +72,8 @@ def trial_of(case: Case, runner: Backend) -> Trial:
     exact = Local(replace(trial.variant, estimates=False))
     for sample in undecided:
         if not trial.went_wrong:
-            trial = _counting(trial, sample.call, _errors(case, exact, sample, run_on(exact, case, sample.call)))
+            run = run_on(exact, case, sample.call)
+            trial = _counting(trial, sample.call, _errors(case, exact, sample, run, SecondLook(case, exact)))
     return trial
 
 
@@ -81,7 +82,8 @@ def trial_on(case: Case, runner: Backend, session: Backend, sample: Sample) -> T
     run = run_on(session, case, sample.call)
     if run.failure:
         return Trial(runner, call=sample.call, failure=run.failure)
-    return _counting(Trial(runner), sample.call, _errors(case, runner, sample, run))
+    look = None if case.feed.keeps_state else SecondLook(case, runner)
+    return _counting(Trial(runner), sample.call, _errors(case, runner, sample, run, look))
 
 
 def run_on(runner: Backend, case: Case, call: Call) -> Run:
@@ -114,13 +116,16 @@ def _is_unsteady(case: Case, runner: Backend, call: Call, first: Run) -> bool:
     return not all(tensor in again and is_identical(value, again[tensor]) for tensor, value in first.tensors.items())
 
 
-def _errors(case: Case, runner: Backend, sample: Sample, run: Run) -> list[OutputError]:
+def _errors(case: Case, runner: Backend, sample: Sample, run: Run, look: SecondLook | None) -> list[OutputError]:
     if is_random(case):
         return []
     plan = case.plan_for(sample.call)
     reading = Reading(float16=runner.fidelity == "half", generated=case.feed.is_random)
     wanted = dict(zip(plan.graph.outputs, sample.outputs, strict=True))
     errors = case.policy.judge(plan, run.tensors, wanted, reading)
-    if any(error.exceeds_bound for error in errors) and not case.feed.keeps_state:
-        return with_ties_allowed(case, runner, sample.call, run, reading) or errors
+    if look is None:
+        return errors
+    if any(error.exceeds_bound for error in errors):
+        return look.errors(sample.call, run, reading) or errors
+    look.skip(sample.call)
     return errors

@@ -1,5 +1,7 @@
 """What the graph says an output is: pieces that were joined, logits, a choice, or a quantized tensor in disguise."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from reflite.kernels.dtypes import FLOAT32, Array
@@ -27,11 +29,15 @@ def maker_of(plan: Plan, tensor: int) -> Site | None:
     return site
 
 
+def before_bias(site: Site | None) -> Site | None:
+    if site and site.op == "ADD" and site.has_input(1) and site.input(1).constant:
+        return maker_of(site.plan, site.node.inputs[0])
+    return site
+
+
 def are_logits(plan: Plan, tensor: int) -> bool:
     """Rows that come straight from a linear layer, or from one and its bias."""
-    site = maker_of(plan, tensor)
-    if site and site.op == "ADD" and site.has_input(1) and site.input(1).constant:
-        site = maker_of(plan, site.node.inputs[0])
+    site = before_bias(maker_of(plan, tensor))
     if not site or site.op not in LINEAR_LAYERS or site.option("activation") not in (None, "NONE"):
         return False
     own, shown = site.output.dims, plan.specs[tensor].dims
@@ -89,6 +95,15 @@ def before_selections(plan: Plan) -> list[int]:
             operands += selected
             after.update(node.outputs)
     return [tensor for tensor in dict.fromkeys([*plan.graph.outputs, *operands]) if tensor not in after]
+
+
+def after_readers(plan: Plan, tensors: Iterable[int]) -> set[int]:
+    """These tensors, and all that are computed from them."""
+    after = set(tensors)
+    for node in plan.graph.nodes:
+        if not after.isdisjoint(node.inputs):
+            after.update(node.outputs)
+    return after
 
 
 def before_any_choice(plan: Plan) -> set[int]:

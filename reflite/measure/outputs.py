@@ -11,6 +11,9 @@ from reflite.kernels.dtypes import Array
 SMALLEST_SCALE = 1e-6
 FEWEST_VALUES = 8
 """Fewer values say too little of their own scale."""
+_MASKED = -5000.0
+_MASK_GAP = 20
+"""A mask is this many times larger than any value that it leaves."""
 
 
 class Deviation(NamedTuple):
@@ -45,7 +48,27 @@ def deviation(
         found += _by_part(difference, sizes, parts, floor)
     if logits and wanted.shape[-1] >= FEWEST_VALUES:
         found += _as_logits(got, wanted, floor)
+    if masked_places(wanted).any():
+        rest = deviation(*unmasked(got, wanted), parts=parts, logits=logits, least_scale=max(least_scale, 1.0))
+        found.append(Deviation(rest.error, rest.where or "outside its mask"))
     return max(found, key=lambda each: each.error)
+
+
+def masked_places(values: Array) -> Array:
+    """Where a huge negative number rules a choice out, as for the padding of a sentence."""
+    masked = values < _MASKED
+    if masked.any() and not masked.all() and _MASK_GAP * np.abs(values[~masked]).max() < -values[masked].max():
+        return np.asarray(masked)
+    return np.zeros(values.shape, bool)
+
+
+def unmasked(got: Array, wanted: Array) -> tuple[Array, Array]:
+    """With a usual value in each masked place, since the mask's size would hide any error in the others."""
+    masked = masked_places(wanted)
+    if not masked.any():
+        return got, wanted
+    usual = max(float(np.median(wanted[~masked])), _MASKED)
+    return np.where(masked & (got < _MASKED), usual, got), np.where(masked, usual, wanted)
 
 
 def _rms(values: Array) -> float:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from reflite.kernels.dtypes import Array
-from reflite.measure.outputs import FEWEST_VALUES, SMALLEST_SCALE
+from reflite.measure.outputs import FEWEST_VALUES, SMALLEST_SCALE, unmasked
+
+_FEWEST_FINDS = 2
+"""One score that crosses the threshold is no lost object."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Loss:
     """Of logits or probabilities."""
     changed: int = 0
     """The rows whose top choice is another."""
+    missed: float = 0.0
+    """Of probabilities: the error in the places where either side finds something."""
 
 
 def loss_of(got: Array, wanted: Array, *, scores: bool = False, least_rms: float = 0.0) -> Loss:
@@ -28,6 +33,7 @@ def loss_of(got: Array, wanted: Array, *, scores: bool = False, least_rms: float
     if got.shape != wanted.shape or not np.isfinite(got[finite]).all():
         return Loss(math.inf, 0.0)
     got, wanted = (np.where(finite, each, 0).astype(np.float64) for each in (got, wanted))
+    got, wanted = unmasked(got, wanted)
     lengths = float(np.linalg.norm(got) * np.linalg.norm(wanted))
     error = _relative(got, wanted, least_rms)
     # Zeros have no direction, so their error stands in.
@@ -40,6 +46,21 @@ def loss_of(got: Array, wanted: Array, *, scores: bool = False, least_rms: float
         return Loss(error, cosine, error, chosen.size, changed)
     centred = _relative(got - got.mean(-1, keepdims=True), wanted - wanted.mean(-1, keepdims=True), min(least_rms, 1))
     return Loss(error, cosine, centred, chosen.size, changed)
+
+
+def error_of_finds(got: Array, wanted: Array, *, has_background: bool) -> float:
+    """An object may fill 1% of a mask or of a detector's scores, so that an error over all places hardly sees it.
+
+    With `has_background`, the classes of the last axis add up to 1, and the commonest stands for nothing found.
+    """
+    if got.shape != wanted.shape:
+        return math.inf
+    found = (got > 0.5) | (wanted > 0.5)
+    if has_background:
+        found[..., wanted.reshape(-1, wanted.shape[-1]).sum(0).argmax()] = False
+    got, wanted = got[found], wanted[found]
+    size = max(float(np.linalg.norm(got)), float(np.linalg.norm(wanted)), math.sqrt(_FEWEST_FINDS))
+    return float(np.linalg.norm(got - wanted)) / size
 
 
 def _relative(got: Array, wanted: Array, least_rms: float) -> float:

@@ -9,6 +9,8 @@ QUANTIZED_OUTPUT = 0.05
 """Where a quantized rounding moves or goes. In float16, the two add up."""
 PIXEL_WEIGHT = 0.5
 """At the steep edges of a mask or an image, float16 moves single pixels far more than all others."""
+FAINTEST_SCORE = 0.1
+"""In float16, the least scale of a sigmoid's output. Where nothing is found, its small values are all noise."""
 ESTIMATE_MARGIN = 1.6
 """An estimate of float16's error may be off by this factor."""
 OUTPUT_STEPS = 12
@@ -19,6 +21,8 @@ QUANTIZATION_LOSS = 0.2
 """A cosine of 0.98."""
 CENTRED_LOSS = 0.3
 """For logits, after each row is centred."""
+MISSED_FINDS = 0.5
+"""For probabilities, in the places where either side is over one half."""
 CHANGED_CHOICES = 0.15
 """The share of top choices that may change, beyond what chance explains."""
 

@@ -14,6 +14,7 @@ def of_outputs() -> Rows:
         ("The output itself is quantized", f"as above, and at least {bounds.OUTPUT_STEPS} steps of 8 bits"),
         ("Quantized against float: the RMS error over all samples", _short(bounds.QUANTIZATION_LOSS)),
         ("The same for logits, after centring", _short(bounds.CENTRED_LOSS)),
+        ("The same for probabilities, where either side is over one half", _short(bounds.MISSED_FINDS)),
         ("The same for the share of top choices that change", _short(bounds.CHANGED_CHOICES)),
         ("The output holds indices or flags", "equal, apart from near ties"),
     ]

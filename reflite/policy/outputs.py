@@ -8,7 +8,7 @@ import numpy as np
 
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.measure.gap import gap_between, peak, widened
-from reflite.measure.origins import are_logits, joined_parts, last_quantization
+from reflite.measure.origins import are_logits, joined_parts, last_quantization, maker_of
 from reflite.measure.outputs import Deviation, deviation
 from reflite.policy import bounds
 from reflite.policy.nodes import require_tolerance
@@ -118,14 +118,20 @@ def _measured(plan: Plan, tensor: int, got: Array, wanted: Array, reading: Readi
         got, wanted = np.where(finite, got, 0), np.where(finite, wanted, 0)
         parts = joined_parts(plan, tensor)
         steps = _scale_of_steps(plan, tensor, wanted) if reading.counts_steps else 0.0
+        faintest = bounds.FAINTEST_SCORE if reading.float16 and _are_scores(plan, tensor) else 0.0
         return deviation(
             got,
             wanted,
             parts=parts if parts is not None and parts.shape == wanted.shape else None,
             logits=are_logits(plan, tensor),
-            least_scale=max(steps, reading.least_scales.get(tensor, 0.0)),
+            least_scale=max(steps, faintest, reading.least_scales.get(tensor, 0.0)),
             outlier_weight=bounds.PIXEL_WEIGHT if reading.float16 and parts is None and _is_a_map(wanted) else 1.0,
         )
+
+
+def _are_scores(plan: Plan, tensor: int) -> bool:
+    maker = maker_of(plan, tensor)
+    return maker is not None and maker.op == "LOGISTIC"
 
 
 def _is_a_map(value: Array) -> bool:

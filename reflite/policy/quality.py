@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from reflite.kernels.dtypes import Array
-from reflite.measure.origins import are_logits, last_quantization, maker_of
+from reflite.measure.origins import are_logits, joined_parts, last_quantization, maker_of
 from reflite.measure.outputs import FEWEST_VALUES
-from reflite.measure.quality import Loss, loss_of
+from reflite.measure.quality import Loss, error_of_finds, loss_of
 from reflite.policy import bounds
 from reflite.policy.outputs import Policy, Reading, percent
 from reflite.runtime.plan import Plan
@@ -24,13 +24,17 @@ class SampleLoss:
 
     @property
     def error(self) -> float:
-        """One figure to rank by. Centred logits count by their wider bound."""
-        weight = bounds.QUANTIZATION_LOSS / bounds.CENTRED_LOSS
-        return max([self.deviation, *(max(each.error, weight * each.centred) for each in self.losses.values())])
+        """One figure to rank by. Centred logits and finds count by their wider bounds."""
+        return max([self.deviation, *map(_weighted, self.losses.values())])
 
     @property
     def cosine(self) -> float:
         return min((loss.cosine for loss in self.losses.values()), default=1.0)
+
+
+def _weighted(loss: Loss) -> float:
+    others = max(loss.centred / bounds.CENTRED_LOSS, loss.missed / bounds.MISSED_FINDS)
+    return max(loss.error, bounds.QUANTIZATION_LOSS * others)
 
 
 def sample_loss(
@@ -49,7 +53,8 @@ def _loss(plan: Plan, tensor: int, got: Array, wanted: Array) -> Loss:
     if maker and maker.op in ("SOFTMAX", "LOGISTIC") and wanted.ndim and wanted.size:
         # Probabilities are read on a scale of 1, however small they all are.
         least = 1 / math.sqrt(wanted.shape[-1])
-        return loss_of(got, wanted, scores=maker.op == "SOFTMAX", least_rms=least)
+        loss = loss_of(got, wanted, scores=maker.op == "SOFTMAX", least_rms=least)
+        return replace(loss, missed=error_of_finds(got, wanted, has_background=maker.op == "SOFTMAX"))
     is_few, logits = wanted.size < FEWEST_VALUES, are_logits(plan, tensor)
     if quant and quant.scales.size:
         steps = bounds.OUTPUT_STEPS if is_few else 1
@@ -57,7 +62,18 @@ def _loss(plan: Plan, tensor: int, got: Array, wanted: Array) -> Loss:
     else:
         least = 1.0 if is_few and logits else 0.0
     # A linear layer also makes images, whose channels are no choices.
-    return loss_of(got, wanted, scores=logits and wanted.ndim < 4, least_rms=least)
+    loss = loss_of(got, wanted, scores=logits and wanted.ndim < 4, least_rms=least)
+    return replace(loss, missed=_missed_in_parts(plan, tensor, got, wanted))
+
+
+def _missed_in_parts(plan: Plan, tensor: int, got: Array, wanted: Array) -> float:
+    """A detector joins its scores with boxes, which would hide their loss. A part within 0 and 1 may be such scores."""
+    parts = joined_parts(plan, tensor)
+    if parts is None or not parts.size or not parts.shape == got.shape == wanted.shape:
+        return 0.0
+    pieces = ((got[parts == part], wanted[parts == part]) for part in range(int(parts.max()) + 1))
+    scores = (pair for pair in pieces if ((pair[1] >= 0) & (pair[1] <= 1)).all())
+    return max((error_of_finds(*pair, has_background=False) for pair in scores), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -94,6 +110,8 @@ class Quality:
             parts[0] += f" (worst {lowest.cosine:.4f}, on {lowest.name})"
         if rows := sum(loss.rows for loss in losses):
             parts.append(f"{rows - sum(loss.changed for loss in losses):,} of {rows:,} top choices kept")
+        if (missed := max((loss.missed for loss in losses), default=0.0)) > bounds.MISSED_FINDS:
+            parts.append(f"up to {percent(missed)} off where it finds something")
         if self.tolerance is not None:
             parts.append(f"up to {percent(max(sample.deviation for sample in self.samples))} off")
         return ", ".join(parts)
@@ -106,6 +124,8 @@ def _is_ruined(losses: Sequence[Loss]) -> bool:
     # A usable model's worst sample is about half as bad again as its usual one, and a lone sample may be that one.
     doubt = 1 + 0.5 / len(losses)
     if error > doubt * bounds.QUANTIZATION_LOSS or centred > doubt * bounds.CENTRED_LOSS:
+        return True
+    if math.sqrt(fmean(loss.missed**2 for loss in losses)) > doubt * bounds.MISSED_FINDS:
         return True
     rows, share = sum(loss.rows for loss in losses), bounds.CHANGED_CHOICES
     by_chance = share * rows + 2 * math.sqrt(rows * share * (1 - share))

@@ -137,6 +137,9 @@ def _scaled(case: Case) -> Iterator[Probe]:
         size = f"{gain:g} times larger" if gain > 1 else f"{1 / gain:g} times smaller"
         call = Call(f"{'your' if is_given else 'generated'} inputs made {size}", arrays)
         yield Probe(call, _NEAR_SLACK if gain in _NEAR_GAINS else _FAR_SLACK)
+    if signals:  # as in padding, or a muted microphone
+        silence = [np.zeros_like(x) if at in signals else x for at, x in enumerate(first.arrays)]
+        yield Probe(Call("inputs that are all zero", silence), _FAR_SLACK)
 
 
 def _with_missing_values(case: Case) -> Iterator[Probe]:

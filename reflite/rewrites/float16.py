@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,8 @@ MASK_VALUE = 1e4
 _SCALED_TO = 2.0**12
 _LOOSEST_BOUND = 2.0**8
 _LARGEST_SHIFT = 14
+_LEAST_FLOAT16 = 2.0**-24
+_LEAST_NORMAL = 2.0**-14
 
 # Ops for which scaling all float operands by s scales the result by s to this power.
 _DEGREES: dict[str, float] = {
@@ -67,7 +70,8 @@ def scaling_repair(plan: Plan, peaks: Mapping[int, float]) -> Repair | None:
     )
     summary = f"divide large values by a power of two before they grow, and multiply back afterwards ({grounds})"
     # The nodes hand each other scaled values, so they are one region.
-    change = Change(summary, {site.index: lambda b: _scaled(b, shifts) for site in sites}, largest=FLOAT16_MAX)
+    builders = {site.index: partial(_scaled, shifts=shifts, epsilon=_epsilon_of(site)) for site in sites}
+    change = Change(summary, builders, largest=FLOAT16_MAX)
     return repair_of(sites[:1], lambda site: change)
 
 
@@ -78,7 +82,27 @@ def _is_scalable(site: Site) -> bool:
     )
 
 
-def _scaled(b: Editor, shifts: Mapping[int, int]) -> list[Ref]:
+def _epsilon_of(site: Site) -> float:
+    """The constant that keeps a norm's root away from 0. It is 0 for any other node."""
+    guard = site.producer() if site.op in ("SQRT", "RSQRT") else None
+    if guard is None or guard.op not in ("ADD", "MAXIMUM"):
+        return 0.0
+    for position, other in (0, 1), (1, 0):
+        constant = guard.input(position)
+        if constant.constant and constant.size == 1 and _is_of_squares(guard.producer(other)):
+            return max(float(constant.value.item()), 0.0)
+    return 0.0
+
+
+def _is_of_squares(site: Site | None) -> bool:
+    while site and site.op in ("MEAN", "SUM", "RESHAPE"):
+        site = site.producer()
+    if site is None:
+        return False
+    return site.op in ("SQUARE", "SQUARED_DIFFERENCE") or (site.op == "MUL" and len(set(site.node.inputs)) == 1)
+
+
+def _scaled(b: Editor, shifts: Mapping[int, int], epsilon: float) -> list[Ref]:
     """A tensor with shift k holds its true value over 2**k."""
     node, operands = b.node, b.operands()
     has = [shifts.get(tensor, 0) for tensor in node.inputs]
@@ -98,7 +122,13 @@ def _scaled(b: Editor, shifts: Mapping[int, int]) -> list[Ref]:
         gets = [0 if node.op in _WEIGHTED and position == 1 else common for position in range(len(has))]
         made = round(common * degree)
     fed = [x and _shifted(b, x, get - had) for x, get, had in zip(operands, gets, has, strict=True)]
-    return [_shifted(b, y, shifts.get(old, 0) - made) for y, old in zip(same_op_on(b, *fed), node.outputs, strict=True)]
+    made_for = zip(same_op_on(b, *fed), node.outputs, strict=True)
+    results = [_shifted(b, y, shifts.get(old, 0) - made) for y, old in made_for]
+    # A scaled epsilon may vanish in float16, and silence would then give 0 / 0. So the root itself is bounded.
+    if has[0] and epsilon >= _LEAST_FLOAT16 and math.ldexp(epsilon, -has[0]) < _LEAST_NORMAL:
+        limit = math.ldexp(epsilon ** _DEGREES[node.op], -wanted)
+        return [b.op("MINIMUM" if node.op == "RSQRT" else "MAXIMUM", results[0], limit)]
+    return results
 
 
 def _shifted(b: Editor, x: Ref, shift: int) -> Ref:

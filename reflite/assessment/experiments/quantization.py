@@ -180,6 +180,9 @@ def _misfits(case: Case, calls: Sequence[Sequence[Array]]) -> Iterator[Finding]:
         real = np.concatenate(
             [(v if site else (v - float(spec.quant.zero_point)) * spec.quant.scale).ravel() for v in values]
         )
+        real = real[~np.isnan(real)]
+        if not real.size:
+            continue
         (low, high), (first, last) = representable_range(spec), integer_range(spec.dtype)
         levels = round(float(np.clip(real.max(), low, high) - np.clip(real.min(), low, high)) / spec.quant.scale) + 1
         outside = float(np.mean((real < low - spec.quant.scale) | (real > high + spec.quant.scale)))

@@ -128,12 +128,12 @@ class Gate:
         whole = self.case.feed.entry.view(self.model)
         source = SecondModel("the float model", self.case.float_model)
         session = (source.counterpart(whole, self.case.feed.entry.subgraph) or source).remembering() or source
-        runs = (session.run(self.model, call.arrays).tensors for call in self.calls)
-        return ({tensor: self._fitting(tensor, run[tensor]) for tensor in self.tensors} for run in runs)
+        runs = ((call, session.run(self.model, call.arrays).tensors) for call in self.calls)
+        return ({tensor: self._fitting(call, tensor, run[tensor]) for tensor in self.tensors} for call, run in runs)
 
-    def _fitting(self, tensor: int, value: Array) -> Array:
-        spec = self.case.plan.specs[tensor]
-        if spec.is_static and not self.case.feed.stream and value.shape != spec.shape.static:
+    def _fitting(self, call: Call, tensor: int, value: Array) -> Array:
+        spec = self.case.plan_for(call).specs[tensor]
+        if spec.is_static and value.shape != spec.shape.static:
             raise UsageError(
                 f"The float model gives {list(value.shape)} where this one gives {spec.shape}, so it is not its "
                 "original. Give the model that was quantized, or leave out --float-model."
