@@ -32,7 +32,7 @@ def on_targets(
         harm = "the time ran out before it was held against the original. Allow more with --seconds"
     if harm:
         return refused(harm)
-    return Verification(True, 0, 0, tuple(dict.fromkeys(remarks)) or ("none, as no runtime was run",))
+    return Verification(True, 0, 0, tuple(dict.fromkeys(remarks)) or ("none, as no other runtime gave outputs",))
 
 
 def _harms(first: State, after: State, keeps_outputs: bool, finite: bool) -> Iterator[str | None]:

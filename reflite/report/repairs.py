@@ -81,6 +81,8 @@ def _fate(result: Fixed, output: str) -> list[str]:
         why = "That is the original. No repair passed verification"
     elif result.remaining:
         why = "reflite has no repair for that"
+    if result.result == "unknown" and not result.rejected:
+        why = "No repair was verified"
     if not Path(output).exists():
         return [f"{why}, so nothing was written."]
     if result.is_sound:
