@@ -21,7 +21,7 @@ _ROLE_WORDS = {
 
 
 def mistake(name: str, line: Line | None, title: str, cause: str, remedy: str) -> Finding:
-    place = f"{Path(line[0]).name}:{line[1]} " if line else "the script "
+    place = f"line {line[1]} of {Path(line[0]).name} " if line else "the script "
     return Finding(
         rules.CALLER, "error", place + title, cause, remedy, evidence="measured", mistakes=(name,), line=line
     )

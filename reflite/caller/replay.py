@@ -73,6 +73,8 @@ class _Search:
         for fit in self._ranking()[:_NEAREST]:
             self._fit(fit.relation, filters)
         best, *others = self._ranking()
+        if best.error > self.bounds.exact and not self.got.values.any():
+            return self._as_unfilled()
         if best.error > self.bounds.exact and (misread := self._misread()):
             return misread
         rivals = [fit for fit in others if not is_clearly_nearer(max(best.error, self.bounds.least), fit.error)]
@@ -223,6 +225,18 @@ class _Search:
             proof,
             evidence="replayed",
             mistakes=tuple(mistake.name for mistake in best.relation),
+        )
+
+    def _as_unfilled(self) -> Finding:
+        size = self.right[self.outputs[0]].nbytes
+        return Finding(
+            rules.CALLER,
+            "error",
+            "the app gets only zeros, as from a buffer that nothing has filled",
+            "None of the inputs that were tried gives that. So a copy or the invoke fails, or is never made.",
+            f"Check the status of every call. A copy takes a size in bytes, not in values: the output has {size:,}.",
+            evidence="replayed",
+            mistakes=("output:empty",),
         )
 
     def _as_undecided(self, fits: Sequence[_Fit]) -> Finding:

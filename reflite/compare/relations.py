@@ -18,6 +18,8 @@ from reflite.kernels.spec import Quantization
 from reflite.measure.outputs import FEWEST_VALUES
 
 _MOST_AXES = 5
+_HALF_NORMALIZED: dict[str, Normalization] = {"-128..127": ([127.5], [1]), "-0.5..0.5": ([127.5], [255])}
+"""The mean is right, and the deviation is not."""
 _CONFUSED_WITH = {
     "float32": ("int8", "int32", "float64"),
     "int32": ("float32", "int64"),
@@ -218,7 +220,7 @@ def normalizing_advice(normalization: Normalization) -> str:
 
 def _range_stage(right: Normalization, channels: int) -> Stage:
     remedy, mistakes = normalizing_advice(right), []
-    for name, other in NORMALIZATIONS.items():
+    for name, other in (NORMALIZATIONS | _HALF_NORMALIZED).items():
         if len(other[0]) in (1, channels):
             words = "with ImageNet's normalization" if name == "imagenet" else f"with values of {name}"
             mistakes.append(Transform(f"range:{name}", words, partial(_normalized, other), remedy))
@@ -302,7 +304,4 @@ def misreadings(dtype: DType, shape: Sequence[int]) -> list[Transform]:
         other = "int8" if dtype.kind == "u" else "uint8"
         remedy = "Read each byte as unsigned: byte & 0xFF." if dtype.kind == "u" else "Read each byte as signed."
         found.append(Transform(f"output:{other}", f"read as {other}", lambda x: x.view(other), remedy))
-    found.append(
-        Transform("output:empty", "with zeros in its place", np.zeros_like, "Read it after a successful invoke.")
-    )
     return [*found, *axis_orders(shape), *(activations(shape) if dtype.kind == "f" else ())]

@@ -11,7 +11,7 @@ class Setup(NamedTuple):
 
 
 # Libraries that a runtime only looks for, and does without.
-_OPTIONAL = r"(?![\w/.\-]{0,200}(?:lib(?:cu|nv|OpenCL|GLES|vndk|neuralnetworks|penguin|magtsync)|cudart))"
+_OPTIONAL = r"(?![\w/.\-]{0,200}(?:lib(?:cu|nv|OpenCL|GLES|vndk|neuralnetworks|penguin|magtsync|hdfs)|cudart))"
 _LIBRARY = rf"(?<![\w/.+\-]){_OPTIONAL}[\w/.+\-]{{1,200}}"
 BUILD = {
     "page_size": Setup(
@@ -37,10 +37,11 @@ BUILD = {
         "With tflite-runtime, install 'numpy<2' (or a newer NumPy, if yours is the older). Or move to ai-edge-litert.",
     ),
     "no_package": Setup(
-        r"No module named '?(?:tflite_runtime|ai_edge_litert|tensorflow\.lite|tflite_support)[\w.]*|"
+        r"No module named '?(?:tflite_runtime|ai_edge_litert|tensorflow\.lite|tflite_support)[\w.]*'?|"
         r"(?:No matching distribution found for|satisfies the requirement) (?:tflite|ai.edge.litert)[\w\-]*",
         "the runtime's package is not installed for this Python, or has no build for it",
-        "Install ai-edge-litert with the Python that runs the script. tflite-runtime has no builds for recent Pythons.",
+        "Install it with the Python that runs the script: a virtual environment does not see the system's packages. "
+        "For a recent Python, use ai-edge-litert in place of tflite-runtime.",
     ),
     "stripped_class": Setup(
         r"(?:NoClassDefFoundError|ClassNotFoundException|Missing class|class file for|Cannot access class).{0,60}?"
@@ -64,7 +65,7 @@ BUILD = {
         "Package or install that library for the device's architecture, with what it depends on, where the app looks.",
     ),
     "no_symbol": Setup(
-        r"Failed to lookup symbol '?\w{0,99}|undefined symbol: \S{1,200}|"
+        r"Failed to lookup symbol '?\w{0,99}'?|undefined symbol: \S{1,200}|"
         r"No implementation found for \w+ org\.tensorflow|"
         r"undefined reference to .{1,200}?'|Undefined symbols? for architecture \w+|unresolved external symbol",
         "a function of a native library is not linked into the app",
@@ -87,6 +88,14 @@ BUILD = {
         "the code includes a header that the installed library does not have",
         "Use the library's release that the code was written for, or add its include path. Newer Micro has no "
         "all_ops_resolver.h, version.h or micro_error_reporter.h: use MicroMutableOpResolver and MicroPrintf.",
+    ),
+    "other_api": Setup(
+        r"(?:no matching (?:function|constructor) for|is not a member of|has no member named|no member named|"
+        r"does not name a type|is private within).{0,99}?tflite::[\w:]{1,99}|"
+        r"tflite::[\w:<>]{1,99}[^']{0,99}' (?:has no member named|is private within|has not been declared)",
+        "the code does not compile, since it was written for another release of the TFLite library or its compiler",
+        "Use the releases that the code was written for, or start from the installed library's own example. Newer "
+        "Micro takes no ErrorReporter, and registers ops with MicroMutableOpResolver<N> and its Add methods.",
     ),
 }
 """These fail before any model is opened. The most telling come first."""
@@ -128,6 +137,12 @@ CALLS = {
         r"Model ByteBuffer should be either a MappedByteBuffer",
         "the app passes the model in a buffer on the Java heap",
         "Map the file, or copy it into ByteBuffer.allocateDirect(size).order(ByteOrder.nativeOrder()).",
+    ),
+    "misaligned": Setup(
+        r"supplied buffer is not #-bytes aligned",
+        "the model's bytes lie at an address that a 32-bit processor cannot read them from",
+        "Copy them into an aligned buffer, or declare the array alignas(16). In a .task or an APK, the model must be "
+        "stored uncompressed and aligned: get a newer bundle, or run zipalign.",
     ),
     "java_type": Setup(
         r"DataType error: cannot resolve DataType of \S{1,99}",

@@ -37,6 +37,7 @@ APPS = {
     ("layout",): lambda x: x.transpose(2, 0, 1),
     ("rotated",): lambda x: np.rot90(x, -1),
     ("signed-bytes",): lambda x: x.astype(np.uint8).view(np.int8).astype("f"),
+    ("range:-128..127",): lambda x: x - 127.5,
     ("bgr", "range:0..1"): lambda x: x[..., ::-1] / 255,
 }
 
@@ -59,6 +60,11 @@ def test_numbers_of_another_photo_are_blamed_on_no_mistake(photo):
     got = outputs(classifier(), np.random.default_rng(0).uniform(0, 255, (24, 24, 3)).astype("f"))
     found = verdict(classifier(), photo, got, normalize="0..255")
     assert (found.severity, found.mistakes) == ("error", ())
+
+
+def test_zeros_do_not_clear_the_inputs(photo):
+    found = verdict(classifier(), photo, "[0, 0, 0]", normalize="0..255")
+    assert found.mistakes == ("output:empty",) and "rightly" not in found.title
 
 
 def test_swapped_inputs_and_a_second_softmax():

@@ -1,7 +1,7 @@
 import pytest
 
 import reflite
-from examples.build import classifier, sound, wide_bias
+from examples.build import classifier, sound, weights, wide_bias
 from tests.caller.test_info import planar_int8
 
 TYPES = (
@@ -9,6 +9,12 @@ TYPES = (
     "with the TensorFlowLite type FLOAT32).\n\tat org.tensorflow.lite.TensorImpl.{}(TensorImpl.java:1)"
 )
 BYTES = "Cannot copy to a TensorFlowLite tensor (image) with 6912 bytes from a Java Buffer with 1228800 bytes."
+SHAPES = "Cannot copy between a TensorFlowLite tensor with shape [1, 3] and a Java object with shape [1, 3, 4]."
+
+
+def newest_dense():
+    b = reflite.ModelBuilder()
+    return b.build(b.op("FULLY_CONNECTED", b.input("x", [1, 8]), weights(4, 8), None, op_version=12))
 
 
 @pytest.mark.parametrize(
@@ -22,6 +28,16 @@ BYTES = "Cannot copy to a TensorFlowLite tensor (image) with 6912 bytes from a J
         (sound, "Error: layer of type FullyConnected is refused", "named-in-log", 2, "FULLY_CONNECTED"),
         (sound, "Error: the mean of the node's frames is low", "unexplained", None, "cannot read"),
         (sound, "Label number 6 mismatch the shape on axis 1", "input-mismatch", None, "6 labels"),
+        (sound, "error: 'Register_ADD' is not a member of 'tflite::ops::micro'", "build", None, "does not compile"),
+        (sound, "E/tflite: The supplied buffer is not 4-bytes aligned", "app-setup", None, "32-bit"),
+        (sound, SHAPES, "input-mismatch", None, "is a classifier"),
+        (
+            newest_dense,
+            "Invalid argument(s): Unable to create interpreter.",
+            "unexplained",
+            None,
+            "12 of FULLY_CONNECTED",
+        ),
         (classifier, BYTES, "input-mismatch", None, "640x480 RGBA"),
         (planar_int8, TYPES.format("copyTo"), "input-mismatch", None, "model's output"),
         (planar_int8, TYPES.format("setTo"), "input-mismatch", None, "model's input"),

@@ -24,7 +24,13 @@ def failed(numbers, index, op, stage="prepare"):
 
 # The model, the options, and the first finding's code, node and words.
 PLANTED = [
-    (sound(), {"log": COPY}, "input-mismatch", None, "uint8 or int8 instead of float32, or an image of 4x4"),
+    (
+        sound(),
+        {"log": COPY},
+        "input-mismatch",
+        None,
+        "uint8 or int8 instead of float32. It could also be an image of 4x4",
+    ),
     (
         sound(),
         {"log": "Got value of type UINT8 but expected type FLOAT32 for input 0"},

@@ -153,7 +153,7 @@ def test_other_files_are_named(cli, tmp_path, content, named):
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_damage_is_refused_or_tolerated(example, monkeypatch):
-    monkeypatch.setattr("reflite.backends.choose.installed", lambda module: False)  # it tests reflite alone
+    monkeypatch.setattr("reflite.backends.runners.installed", lambda module: False)  # it tests reflite alone
     rng, content, refused = random.Random(0), to_bytes(example()), 0
     for _ in range(150):
         data = bytearray(content)

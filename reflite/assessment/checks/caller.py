@@ -128,6 +128,10 @@ def _likely_mistake(tensor: Tensor, claim: Claim, role: str) -> str:
 
 
 def _shape_mistake(given: tuple[int, ...], tensor: Tensor, role: str) -> str:
+    if role == "output" and len(tensor.shape) == 2 and len(given) > 2:
+        return "The app expects a detector's boxes, and the model is a classifier. Call the library's classification."
+    if role == "output" and len(tensor.shape) > 2 and len(given) == 2 and given[-1] != tensor.shape[-1]:
+        return "The app expects a classifier's scores, and the model gives boxes or a map. Call the function for those."
     if role == "output" and given[:-1] == tensor.shape[:-1]:
         return "If the last axis holds classes, the label file is another model's."
     if (

@@ -13,6 +13,8 @@ from reflite.logs.buffers import CALLER_CLAIMS, tensors_meant
 from reflite.logs.claims import Claim, Log
 from reflite.logs.mentions import failing_lines, own_lines
 from reflite.model.graph import ABSENT, Model
+from reflite.targets.releases import RELEASES
+from reflite.targets.versions import releases_accepting
 
 # Lines that follow from others, or that say nothing of the file.
 INCIDENTAL = ("delegate_node", "gpu_count", "gpu_list", "no_opencl")
@@ -153,6 +155,11 @@ def _unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
     elif claim.kind.startswith("gpu") or claim.kind == "dynamic" or "Gpu" in claim.quote:
         tried = "The delegate that reflite emulates does not say this of the file; the app's may be older."
         advice = "Compare the log with `reflite gpu`, and give the app's input sizes with --shape."
+    elif claim.kind == "no_interpreter" and (newest := _newest_op(case.model)):
+        tried = f"The log hides why. The likeliest cause is a runtime that is too old: {newest}."
+        advice = (
+            "Name the app's runtime or plugin with --runtime, such as tflite_flutter@0.11, to test and repair that."
+        )
     elif claim.kind in ("op_version", "no_interpreter"):
         tried = "Every release that reflite knows loads that op."
         advice = (
@@ -167,6 +174,16 @@ def _unexplained(case: Case, claims: Sequence[Claim]) -> Finding:
         advice,
         claims=tuple(claims),
     )
+
+
+def _newest_op(model: Model) -> str | None:
+    """What needs the newest release, unless every one loads the file."""
+    codes = sorted({(node.op, node.version) for _, _, node in model.all_nodes()})
+    firsts = [(able[0], *code) for code in codes if (able := releases_accepting(*code)) and able[0] != RELEASES[0]]
+    if not firsts:
+        return None
+    release, op, version = max(firsts)
+    return f"the file has version {version} of {op}, which loads only from {release} on"
 
 
 def _unread(log: Log) -> Finding:
