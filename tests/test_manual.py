@@ -27,7 +27,8 @@ def checkout(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/explain.md", "docs/gpu.md", "docs/check.md", "docs/fix.md", "docs/micro.md"]
+    "page",
+    ["README.md", "docs/explain.md", "docs/gpu.md", "docs/check.md", "docs/fix.md", "docs/micro.md", "docs/app.md"],
 )
 def test_shown_output_is_real(cli, checkout, page):
     sessions = [session for block in blocks(page, "console") for session in block.split("$ reflite ")[1:]]

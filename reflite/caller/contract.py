@@ -105,9 +105,7 @@ def contract_of(feed: Feed) -> Contract:
 def _input(plan: Plan, end: End, stated: Stated, limits: list[float]) -> End:
     names, limit = f"{end.name} {end.key}", limits[end.position]
     if end.dtype.kind in "iu" and not end.quant and 1 < limit < math.inf:
-        role = "positions" if re.search(r"(?i)(?<![a-z])pos", names) else IDS
-        role = "segment ids" if limit == 2 else role
-        end = replace(end, role=role, range=f"0..{int(limit) - 1}")
+        end = replace(end, role=_kind_of_indices(plan, names, limit), range=f"0..{int(limit) - 1}")
         return end.shown_by(f"It picks from a table of {int(limit):,} rows.")
     if any(
         site.op == "DYNAMIC_UPDATE_SLICE" and site.node.inputs[0] == end.index for site in _readers(plan, end.index)
@@ -123,6 +121,15 @@ def _input(plan: Plan, end: End, stated: Stated, limits: list[float]) -> End:
     elif end.shape is not None and (image := _as_image(plan, end)):
         return _with_pixel_range(plan, image, stated)
     return _with_calibrated_range(plan, end)
+
+
+def _kind_of_indices(plan: Plan, names: str, rows: float) -> str:
+    if re.search(r"(?i)(?<![a-z])pos", names):
+        return "positions"
+    tables = (tensor for tensor in plan.graph.tensors if tensor.is_constant and len(tensor.shape) == 2)
+    if not any(tensor.shape[0] == rows for tensor in tables):
+        return "indices"
+    return "segment ids" if rows == 2 else IDS
 
 
 def _readers(plan: Plan, tensor: int) -> list[Site]:

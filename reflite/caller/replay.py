@@ -63,7 +63,7 @@ class _Search:
         self.bounds: ReplayBounds = replay_bounds(policy, rounded=self.is_rounded)
         self.tried: dict[Relation, dict[str, _Fit]] = {}
         self._senders: dict[bytes, Relation] = {}
-        """For each set of inputs, the first way that gave it. Later ones are the same mistake under another name."""
+        """For each set of inputs, the first way that gave it. A pair that gives it again adds nothing."""
 
     def finding(self) -> Finding:
         filters = self.sender.filters
@@ -117,8 +117,8 @@ class _Search:
         for resize in (each for each in filters if each not in fits):
             inputs = self.sender.sent(relation, resize)
             digest = hashlib.sha256(b"".join(value.tobytes() for value in inputs)).digest()
-            if digest not in self._senders:
-                self._senders[digest] = relation
+            first = self._senders.setdefault(digest, relation)
+            if first == relation or len(first) == len(relation) == 1:
                 try:
                     outputs = self._run(inputs)
                 except NodeError:  # the app got numbers, so it did not send these

@@ -1,4 +1,4 @@
-"""What a line of any tool names that a file can confirm: a tensor, a node's number, or an op in the tool's spelling."""
+"""What any tool's line names that a file can confirm: a tensor, a node, a shape, a size, or an op in any spelling."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -32,6 +32,8 @@ _OTHER_SPELLINGS = {
     "BATCH_MATMUL": ("matmul",),
 }
 _SHORTEST_NAME = 4
+_SMALLEST_SIZE = 64
+"""Smaller numbers match a tensor's size by chance."""
 _MOST_LINES = 200
 
 
@@ -69,3 +71,17 @@ def _plain(name: str) -> str:
 def nodes_numbered(line: str, graph: Subgraph) -> Iterator[int]:
     """A delegate's own node lies past the file's last."""
     return (int(number) for number in _NODE_NUMBER.findall(line) if int(number) < len(graph.nodes))
+
+
+def shapes_named(line: str) -> list[tuple[int, ...]]:
+    """Written as [1, 8, 3], (1, 8, 3) or 1x8x3."""
+    found = re.findall(r"[\[(](\d{1,9}(?:, ?\d{1,9}){1,7})[\])]|\b(\d{1,9}(?: ?x ?\d{1,9}){2,7})\b", line)
+    return list(dict.fromkeys(tuple(map(int, re.findall(r"\d+", "".join(each)))) for each in found))
+
+
+def sizes_named(line: str) -> list[int]:
+    """The numbers on a line about sizes, without those of source lines and error codes."""
+    if not re.search(r"(?i)bytes|size|length", line):
+        return []
+    numbers = re.findall(r"(?<![\w.:\-])(?<!line )(?<!code )\d{1,12}(?![\w:]|\.\d)", line)
+    return [number for number in dict.fromkeys(map(int, numbers)) if number >= _SMALLEST_SIZE]

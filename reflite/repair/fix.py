@@ -41,7 +41,15 @@ from reflite.runtime.sharing import sharing_programs
 from reflite.targets.names import targets_named
 from reflite.targets.target import Target, TargetOptions
 
-_NOT_OF_THE_FILE = (rules.BUILD, rules.APP_SETUP, rules.BAD_FILE, rules.INTERFACE, rules.NAMED_IN_LOG)
+_NOT_OF_THE_FILE = (
+    rules.UNEXPLAINED,
+    rules.INPUT_MISMATCH,
+    rules.BUILD,
+    rules.APP_SETUP,
+    rules.BAD_FILE,
+    rules.INTERFACE,
+    rules.NAMED_IN_LOG,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -193,7 +201,7 @@ def _unchanged(first: State, work: Work, official: Verification | None = None) -
     """The user keeps the original. Its log still counts, so that a failure which nothing explains is not sound."""
     state = work.original if work.applied else work.state.after_runs(work.budget)
     undone = [replace(attempt, verification=official) for attempt in work.applied if official]
-    logged = tuple(cause for cause in first.causes if cause.claims or cause.rule is rules.UNEXPLAINED)
+    logged = tuple(cause for cause in first.causes if cause.claims or cause.rule in _NOT_OF_THE_FILE)
     remaining = tuple({(each.code, each.node): each for each in (*state.faults, *logged)}.values())
     return Fixed(
         model=None,
@@ -222,11 +230,7 @@ def _repaired(first: State, work: Work) -> Fixed:
     if not official.passed:
         return _unchanged(first, work, official)
     # No edit of the file answers a log that nothing explains, or one that is about the app.
-    logged = tuple(
-        cause
-        for cause in first.causes
-        if cause.rule is rules.UNEXPLAINED or (cause.claims and cause.rule in _NOT_OF_THE_FILE)
-    )
+    logged = tuple(cause for cause in first.causes if cause.rule in _NOT_OF_THE_FILE)
     repaired = without_numbered_metadata(without_unused_subgraphs(state.model))
     return Fixed(
         model=repaired,

@@ -38,6 +38,10 @@ def newest_dense():
             None,
             "12 of FULLY_CONNECTED",
         ),
+        (sound, "FAILURE: Build failed with an exception.\n> minSdk is too low", "build", None, "model has no part"),
+        (sound, "Error: odd\n at org.tensorflow.lite.Tensor.copyTo(T.java:1)", "unexplained", None, "output is read"),
+        (sound, "plugin error: wanted (1, 8, 8, 3), found (1, 3, 8, 8)", "input-mismatch", None, "channels-first"),
+        (sound, "plugin.cc:200 error: length 192 is not 768", "input-mismatch", None, "right shape in uint8"),
         (classifier, BYTES, "input-mismatch", None, "640x480 RGBA"),
         (planar_int8, TYPES.format("copyTo"), "input-mismatch", None, "model's output"),
         (planar_int8, TYPES.format("setTo"), "input-mismatch", None, "model's input"),
@@ -59,5 +63,6 @@ def test_a_version_in_micros_message_dates_the_library():
 
 
 @pytest.mark.parametrize("model", [sound, wide_bias])
-def test_fix_is_not_sound_after_a_log_that_it_cannot_explain(model):
-    assert not reflite.fix(model(), log="FATAL: the flux capacitor failed", only=["bias-rank"]).is_sound
+@pytest.mark.parametrize("log", ["FATAL: the pump failed", "Error: op FullyConnected", "CMake Error at x.txt"])
+def test_fix_is_not_sound_after_a_log_that_it_cannot_answer(model, log):
+    assert not reflite.fix(model(), log=log, only=["bias-rank"]).is_sound

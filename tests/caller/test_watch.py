@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 
 import reflite
 from examples.build import classifier, scene
+from reflite.model.graph import Signature
 
 SCRIPT = """import sys
 import numpy as np
@@ -55,6 +57,15 @@ def test_a_sound_script_behaves_as_it_does_unwatched(script):
         for before in ([], ["-m", "reflite", "watch"])
     )
     assert (watched.returncode, watched.stdout, watched.stderr) == (3, alone.stdout, alone.stderr)
+
+
+def test_values_are_seen_through_a_signature_runner(script):
+    model = classifier()
+    ends = (("image", model.main.inputs[0]),), (("scores", model.main.outputs[0]),)
+    reflite.save(replace(model, signatures=(Signature("serve", 0, *ends),)), script.parent / "m.tflite")
+    script.write_text(SCRIPT[: SCRIPT.index("model.set_tensor")] + "model.get_signature_runner()(image=x / 255)")
+    (found,) = reflite.watch(script, [str(script.parent)]).faults
+    assert (found.mistakes, found.line[1]) == (("range:0..1",), 9)
 
 
 def test_the_runtimes_own_error_is_explained_at_its_line(script):

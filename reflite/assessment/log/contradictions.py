@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from reflite.assessment.case import Case
 from reflite.assessment.log.pointers import pointed_at
+from reflite.assessment.log.without_model import before_any_model
 from reflite.issues import rules
 from reflite.issues.effect import Effect
 from reflite.issues.finding import Finding, listed
 from reflite.logs.buffers import CALLER_CLAIMS, tensors_meant
 from reflite.logs.claims import Claim, Log
 from reflite.logs.mentions import failing_lines, own_lines
+from reflite.logs.phases import library_of, phase_of
 from reflite.model.graph import ABSENT, Model
 from reflite.targets.releases import RELEASES
 from reflite.targets.versions import releases_accepting
@@ -119,6 +121,8 @@ def left_in_the_log(case: Case, findings: Sequence[Finding], has_log: bool) -> l
         finding, is_fallout = _unread(case.log), bool(errors)
     else:
         return []
+    if finding.rule is rules.BUILD:
+        return [finding]
     if not is_fallout and all(claim.kind in _UNKNOWN_RULES for claim in left):
         return [pointed_at(case, left) or finding]
     # A log that was not read stays a doubt: the faults that were found may be others than the app's.
@@ -194,11 +198,16 @@ def _unread(log: Log) -> Finding:
         return Finding(
             rules.UNEXPLAINED, "note", title, "Only the model was examined.", "Give the whole log.", own_effect="none"
         )
+    if unbuilt := before_any_model(log):
+        return unbuilt
+    writer, phase = log.tool or library_of(log.text), phase_of(log.text)
+    when = f" It fails {phase.words}." if phase else ""
+    advice = phase.advice if phase else "If the fault may be the app's, `reflite info` says what it must pass."
     return Finding(
         rules.UNEXPLAINED,
         "warning",
-        f"reflite cannot read this log{f' of {log.tool}' if log.tool else ''}",
-        f'It says "{line[:300]}". reflite does not know that message, so it examined only the model.',
-        "If this is not the log's first error, give that too. If the fault may be the app's, `reflite info` says what "
-        "it must pass. If a command shows the failure, `reflite reduce --command` finds the nodes that cause it.",
+        f"reflite cannot read this log{f' of {writer}' if writer else ''}",
+        f'It says "{line[:300]}".{when} reflite does not know that message, so it examined only the model.',
+        f"If this is not the log's first error, give that too. {advice} If a command shows the failure, "
+        "`reflite reduce --command` finds the nodes that cause it.",
     )

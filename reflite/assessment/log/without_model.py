@@ -7,6 +7,8 @@ from reflite.issues import rules
 from reflite.issues.finding import Finding, Severity
 from reflite.logs.buffers import file_loaded
 from reflite.logs.claims import Claim, Log, logged_batch
+from reflite.logs.mentions import failing_lines, own_lines
+from reflite.logs.phases import BUILDING, phase_of
 from reflite.logs.setup import BUILD, CALLS
 from reflite.logs.tools import BUNDLER_ADVICE
 from reflite.targets.releases import RELEASES
@@ -160,7 +162,18 @@ def app_setup(log: Log) -> Iterator[Finding]:
             yield Finding(rules.APP_SETUP, severity, title, f'The log says "{claims[0].quote}".', remedy, claims=claims)
 
 
+def before_any_model(log: Log) -> Finding | None:
+    """For a log without a known message, whose phase alone clears the model."""
+    if log.claims or log.opened_a_model or phase_of(log.text) is not BUILDING:
+        return None
+    line = next(iter(failing_lines(log.text) or own_lines(log.text)))
+    cause = f'The log says "{line[:300]}". That comes before any model is opened, so the model has no part in it.'
+    return Finding(rules.BUILD, "error", f"the failure comes {BUILDING.words}", cause, BUILDING.advice)
+
+
 def from_log_alone(log: Log) -> Iterator[Finding]:
+    if unbuilt := before_any_model(log):
+        yield unbuilt
     yield from app_setup(log)
     seen: set[str] = set()
     for kind, (rule, title, usual) in _READINGS.items():
