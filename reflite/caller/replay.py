@@ -73,8 +73,8 @@ class _Search:
         for fit in self._ranking()[:_NEAREST]:
             self._fit(fit.relation, filters)
         best, *others = self._ranking()
-        if best.error > self.bounds.exact and not self.got.values.any():
-            return self._as_unfilled()
+        if not self.got.values.any():
+            return self._as_unfilled(best)
         if best.error > self.bounds.exact and (misread := self._misread()):
             return misread
         rivals = [fit for fit in others if not is_clearly_nearer(max(best.error, self.bounds.least), fit.error)]
@@ -227,13 +227,16 @@ class _Search:
             mistakes=tuple(mistake.name for mistake in best.relation),
         )
 
-    def _as_unfilled(self) -> Finding:
+    def _as_unfilled(self, best: _Fit) -> Finding:
         size = self.right[self.outputs[0]].nbytes
+        cause = "Most often a copy or the invoke fails, or is never made."
+        if best.error <= self.bounds.exact:
+            cause += f" But the model also gives zeros there for this input {self._way(best.relation)}."
         return Finding(
             rules.CALLER,
             "error",
             "the app gets only zeros, as from a buffer that nothing has filled",
-            "None of the inputs that were tried gives that. So a copy or the invoke fails, or is never made.",
+            cause,
             f"Check the status of every call. A copy takes a size in bytes, not in values: the output has {size:,}.",
             evidence="replayed",
             mistakes=("output:empty",),
