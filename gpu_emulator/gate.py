@@ -72,21 +72,29 @@ def first_dynamic_tensor(program: Program, plan: Plan) -> DynamicTensor | None:
     return _Gate(program).check(plan)
 
 
+def dynamic_tensors(program: Program, plan: Plan) -> Iterator[DynamicTensor]:
+    """The first result of each node that is sized at run time."""
+    return _Gate(program).each(plan)
+
+
 class _Gate:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._callees: dict[object, DynamicTensor | None] = {}
 
     def check(self, plan: Plan) -> DynamicTensor | None:
+        return next(self.each(plan), None)
+
+    def each(self, plan: Plan) -> Iterator[DynamicTensor]:
         graph, folded = plan.graph, folded_tensors(plan)
         for index, node in enumerate(graph.nodes):
             if node.outputs:
                 for operand, reason in self._causes(plan, folded, node):
-                    return DynamicTensor(node.outputs[0], index, operand, reason)
+                    yield DynamicTensor(node.outputs[0], index, operand, reason)
+                    break
         for tensor in graph.outputs:
             if _is_unsized(graph.tensors[tensor]) and tensor not in graph.producers:
-                return DynamicTensor(tensor, None, None, "this output has no fixed size in bytes")
-        return None
+                yield DynamicTensor(tensor, None, None, "this output has no fixed size in bytes")
 
     def _causes(self, plan: Plan, folded: Set[int], node: Node) -> Iterator[tuple[int | None, str]]:
         tensors = plan.graph.tensors

@@ -42,8 +42,9 @@ if TYPE_CHECKING:
     from reflite.runtime.site import Site
     from reflite.runtime.steps import Step
     from reflite.targets.defects.defect import defect
-    from reflite.targets.defects.where import Delegates, KernelSets, Releases
+    from reflite.targets.defects.where import Delegates, KernelSets, Releases, Stacks
     from reflite.targets.op_table import OpInfo, ops
+    from reflite.targets.stack import Compiled, Stack, stack
     from reflite.targets.target import TargetOptions
     from reflite.tuning import plain_kernels
 
@@ -84,7 +85,8 @@ _EXPORTS = {
     "runtime.site": "Site",
     "runtime.steps": "Step",
     "targets.defects.defect": "defect",
-    "targets.defects.where": "Delegates KernelSets Releases",
+    "targets.defects.where": "Delegates KernelSets Releases Stacks",
+    "targets.stack": "Compiled Stack stack",
     "targets.op_table": "OpInfo ops",
     "targets.target": "TargetOptions",
     "tuning": "plain_kernels",

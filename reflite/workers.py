@@ -16,6 +16,7 @@ from reflite.plugins import LOADED, load_plugin
 from reflite.tuning import is_plain, plain_kernels
 
 _FOR_LIFE = ExitStack()
+_MOST_WORKERS_ON_WINDOWS = 61
 
 
 def cores() -> int:
@@ -28,6 +29,8 @@ def process_pool(jobs: int, prepare: Callable[[], object] | None = None) -> Iter
     """Each worker first calls `prepare`. After an error or an interrupt, none finishes what it is doing."""
     others = set(multiprocessing.active_children())
     folder = Path.cwd()
+    if sys.platform == "win32":
+        jobs = min(jobs, _MOST_WORKERS_ON_WINDOWS)
     with _without_current_folder():
         pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start, (folder, prepare))
         for _ in range(jobs):

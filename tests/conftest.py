@@ -50,6 +50,12 @@ def accelerator(accelerators):
 
 
 @pytest.fixture(autouse=True)
+def tabled_arm(monkeypatch):
+    """A verdict on Arm rests on the table, even where the wheel for it is installed."""
+    monkeypatch.setattr("reflite.stacks.arm64.Arm64.missing", lambda self: "the wheel for Arm is not installed")
+
+
+@pytest.fixture(autouse=True)
 def emulated_gpu(request, monkeypatch):
     """A verdict rests on the emulator wherever the tests run, unless a test asks for the real accelerator."""
     if not {"accelerator", "accelerators"} & set(request.fixturenames):

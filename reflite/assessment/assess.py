@@ -7,6 +7,7 @@ from functools import cached_property
 from reflite.assessment import checks
 from reflite.assessment.budget import Budget
 from reflite.assessment.case import CHECKS, Case, Check, experiments
+from reflite.assessment.checks.stacks import with_the_stack_of_the_log
 from reflite.assessment.grouping import folded, merged, ranked
 from reflite.assessment.log.contradictions import foreign_log, left_in_the_log
 from reflite.assessment.log.hypotheses import refined
@@ -92,7 +93,8 @@ class Assessment:
         tally = Tally([part.case.feed.entry.name for part in self.parts], targets=[f"the tables for {tabled}"])
         for part in self.parts:
             tally.add(part.case.tally)
-        tally.not_examined += [*self.target.unknowns, *_values_not_given(case)]
+        is_answered = self.target.is_compiled and self.basis == "measured"
+        tally.not_examined += [*(() if is_answered else self.target.unknowns), *_values_not_given(case)]
         return tally.coverage(self.model)
 
     def again(self, model: Model, budget: Budget) -> "Assessment":
@@ -152,7 +154,7 @@ def _all_steps(case: Case, has_log: bool) -> Part:
     basis: Basis = "table"
     try:
         check_time()
-        case = refined(case)
+        case = with_the_stack_of_the_log(refined(case))
         findings += (_graded(finding) for check in CHECKS for finding in _found_by(check, case))
         if not case.static:
             from reflite.assessment.runs import run_on_target

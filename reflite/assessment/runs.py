@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from reflite.assessment.case import Case
-from reflite.assessment.causes.cpu import cpu_fault
+from reflite.assessment.causes.cpu import cpu_fault, is_in_a_table
 from reflite.assessment.causes.gpu import gpu_fault
 from reflite.assessment.causes.unfound import without_a_cause
 from reflite.assessment.trials import Trial, is_random, run_on, trial_of
@@ -15,7 +15,7 @@ from reflite.deadline import OutOfTime
 from reflite.errors import UsageError
 from reflite.issues import rules
 from reflite.issues.effect import Basis
-from reflite.issues.finding import Finding, counted, listed, not_run
+from reflite.issues.finding import Finding, counted, listed, not_run, sentence
 from reflite.policy.outputs import percent
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.names import runner_label
@@ -45,9 +45,9 @@ def _on_real_runtime(case: Case, found: list[Finding]) -> Runs | None:
     obstacle = _obstacle(case)
     try:
         if not obstacle:
-            return _measured(case, found)
+            return _compiled(case, found) if case.target.is_compiled else _measured(case, found)
     except UsageError as error:
-        if case.feed.stream and not case.observed.usable:
+        if (case.feed.stream and not case.observed.usable) or case.target.is_compiled:
             raise
         obstacle = str(error).rstrip(".")
     case.tally.not_examined.append(f"the real runtime, since {obstacle}")
@@ -60,6 +60,19 @@ def _obstacle(case: Case) -> str | None:
     if case.target.delegate and any(tensor.external_buffer for tensor in case.model.main.tensors):
         return "the weights are in another file"
     return missing_runtime(case.target)
+
+
+def _compiled(case: Case, found: list[Finding]) -> Runs | None:
+    """Some compilers come with a simulator."""
+    from reflite.assessment.compiling import compiler_findings
+
+    assert case.target.stack
+    said = compiler_findings(case, case.target.stack)
+    if not _has(said, "fails"):
+        found = [_refuted(case, each) if _is_refutable(each) else each for each in found]
+    if _has(said, "fails") or not real_runners(case.target, case.work):
+        return Runs([*found, *said], (), "measured")
+    return _measured(case, [*found, *said])
 
 
 def _measured(case: Case, found: list[Finding]) -> Runs | None:
@@ -184,8 +197,8 @@ def _faults(case: Case, found: Sequence[Finding], trials: Sequence[Trial]) -> li
 
 def _merged(found: Sequence[Finding], faults: Sequence[Finding]) -> list[Finding]:
     """A fault that confirms an entry of the table takes its place."""
-    confirmed = {(fault.defect, fault.node) for fault in faults if fault.defect}
-    return [*(each for each in found if (each.defect, each.node) not in confirmed), *faults]
+    confirmed = {(fault.defect or fault.code, fault.node) for fault in faults if is_in_a_table(fault)}
+    return [*(each for each in found if (each.defect or each.code, each.node) not in confirmed), *faults]
 
 
 def _has(findings: Sequence[Finding], *effects: str) -> bool:
@@ -224,7 +237,7 @@ def _spared(case: Case, found: Sequence[Finding], runner: str) -> list[Finding]:
     if case.feed.is_random or is_random(case) or not case.observed.usable:
         return list(found)
     copied = {defect.code for defect in all_defects(gpu=False) if defect.is_copied}
-    tabled = [each for each in found if each.effect == "wrong" and each.defect and each.defect not in copied]
+    tabled = [each for each in found if each.effect == "wrong" and is_in_a_table(each) and each.defect not in copied]
     suspects = _gpu_defects(found) if runner == "The emulator" else [*tabled, *_gpu_defects(found)]
     proof = f"{runner} gets these inputs right. Others may trigger it."
     return [each.as_latent(proof) if each in suspects and not each.claims else each for each in found]
@@ -246,6 +259,6 @@ def _gaps(case: Case, runs: Runs) -> Iterator[Finding]:
         gap = f"{counted(len(seen.unusable), 'call')} that gave no usable output ({listed(seen.unusable)})"
         yield not_run(gap, "Give real values for every input, with --input or --samples.")
     if runs.basis != "measured":
-        yield from (
-            not_run(gap, "Run it on a device, and compare with `reflite diff`.") for gap in case.target.unknowns
-        )
+        missing = case.target.is_compiled and missing_runtime(case.target)
+        remedy = sentence(missing) if missing else "Run it on a device, and compare with `reflite diff`."
+        yield from (not_run(gap, remedy) for gap in case.target.unknowns)

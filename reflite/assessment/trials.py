@@ -120,7 +120,7 @@ def _errors(case: Case, runner: Backend, sample: Sample, run: Run, look: SecondL
     if is_random(case):
         return []
     plan = case.plan_for(sample.call)
-    reading = Reading(float16=runner.fidelity == "half", generated=case.feed.is_random)
+    reading = Reading(float16=runner.fidelity_on(case.model) == "half", generated=case.feed.is_random)
     wanted = dict(zip(plan.graph.outputs, sample.outputs, strict=True))
     errors = case.policy.judge(plan, run.tensors, wanted, reading)
     if look is None:

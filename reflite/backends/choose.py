@@ -23,6 +23,7 @@ from reflite.model.format.read import load
 from reflite.model.graph import Model
 from reflite.plugins import load_installed_plugins
 from reflite.targets.release_names import is_release_name, release_named
+from reflite.targets.stack import Stack, all_stacks
 from reflite.targets.target import Target
 
 BackendChoice = Backend | PathLike | Model | bytes | Callable[..., Any]
@@ -31,7 +32,7 @@ _ADDED: dict[str, Callable[..., Backend]] = {}
 _CHOICES = (
     "reference, builtin, xnnpack, a release (2.11.0, or 2.11.0:xnnpack), micro, litert-gpu[:fp32], reflite, "
     "delegate:LIBRARY, replay:RELEASE, emulate:DELEGATE[:PRECISION], "
-    "a SavedModel folder, or an .npy, .npz, .onnx, .keras or .tflite file"
+    "a target of `reflite targets`, a SavedModel folder, or an .npy, .npz, .onnx, .keras or .tflite file"
 )
 
 
@@ -94,6 +95,8 @@ def backend_named(choice: BackendChoice, timeout: float = DEFAULT_TIMEOUT) -> Ba
             return Local(Target.of(runtime=":".join(release)))
         case ["emulate", delegate, *precision] if len(precision) < 2:
             return Local(Target.of(delegate=delegate, precision=next(iter(precision), None)))
+        case [name, *variant] if name in all_stacks():
+            return _runner_of(all_stacks()[name], ":".join(variant) or None, timeout)
     path = Path(choice)
     if path.suffix.lower() in (".npy", ".npz"):
         return Dump(path)
@@ -104,3 +107,13 @@ def backend_named(choice: BackendChoice, timeout: float = DEFAULT_TIMEOUT) -> Ba
     if path.suffix.lower() == ".tflite" or path.is_file():
         return SecondModel(path.name, load(path))
     raise UsageError(f"There is no backend {text!r}. Choose {', '.join([*_ADDED, _CHOICES])}.")
+
+
+def _runner_of(stack: Stack, variant: str | None, timeout: float) -> Backend:
+    if missing := stack.missing():
+        raise UsageError(f"Cannot compare with {stack.name}: {missing}.")
+    if not (runners := stack.runners(variant=variant)):
+        raise UsageError(f"{stack.label} computes no values here. Use `reflite check --target {stack.name}`.")
+    runner: Backend = runners[0]
+    runner.timeout = timeout
+    return runner

@@ -75,6 +75,8 @@ class Backend:
     """False if it only holds the tensors of one model."""
     needs_given_inputs = False
     """Its tensors were recorded for particular inputs."""
+    timeout = 300.0
+    """The seconds that one run may take, if it can be stopped."""
 
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
         raise NotImplementedError

@@ -18,6 +18,8 @@ _CPU_SPEED, _MICRO_SPEED, _SOFTWARE_GPU_SPEED = 1e8, 5e6, 1e7
 
 def missing_runtime(target: Target) -> str | None:
     """Why the real runtime of a target cannot be run here without installing anything."""
+    if target.stack:
+        return target.stack.missing()
     if target.delegate:
         return _missing_accelerator(target)
     if target.release:
@@ -28,7 +30,7 @@ def missing_runtime(target: Target) -> str | None:
 
 
 def _missing_accelerator(target: Target) -> str | None:
-    from reflite.backends.process.accelerator import vulkan_loader
+    from reflite.backends.process.accelerator import has_driver
 
     if target.delegate != "litert-gpu":
         return "the classic GPU delegate runs only on a device"
@@ -36,15 +38,21 @@ def _missing_accelerator(target: Target) -> str | None:
         return "the installed accelerator cannot take these options"
     if not installed("ai_edge_litert"):
         return "ai-edge-litert is not installed"
-    return None if vulkan_loader() else "there is no Vulkan driver"
+    return None if has_driver() else "there is no Vulkan driver"
+
+
+def cpu_timeout(work: int) -> float:
+    return 2 * _PATIENCE + work / _CPU_SPEED
 
 
 def real_runners(target: Target, work: int) -> list[Backend]:
     """One for each variant. `work` is the multiply-adds of one run."""
+    if target.stack:
+        return list(target.stack.runners(work))
     if target.micro:
         return [RealMicro(_PATIENCE + work / _MICRO_SPEED)]
     if not target.delegate:
-        return [Official(target.kernels, target.release, 2 * _PATIENCE + work / _CPU_SPEED)]
+        return [Official(target.kernels, target.release, cpu_timeout(work))]
     from reflite.backends.process.accelerator import Accelerator
 
     timeout, caps = DEFAULT_TIMEOUT + work / _SOFTWARE_GPU_SPEED, bool(target.infinite_float_capping)

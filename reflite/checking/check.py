@@ -1,5 +1,6 @@
 """Will these files work everywhere that the app runs?"""
 
+import glob
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +23,7 @@ from reflite.model.graph import Model
 from reflite.notebook import html_table
 from reflite.policy.nodes import require_tolerance
 from reflite.runtime.steps import Progress
-from reflite.targets.names import DEFAULT_TARGETS, label_of, targets_named
+from reflite.targets.names import default_targets, label_of, targets_named
 from reflite.targets.target import Target, TargetOptions
 from reflite.workers import as_configured_here, cores, process_pool
 
@@ -124,7 +125,7 @@ def _as_tuple(items: Any) -> tuple[Any, ...]:
 def _targets(names: Sequence[str], named: Target) -> dict[str, Target]:
     """By their labels, the plain CPU first."""
     chosen = {} if named == Target() else {label_of(named): named}
-    for name in names or (() if chosen else DEFAULT_TARGETS):
+    for name in names or (() if chosen else default_targets()):
         for label, target in targets_named(name).items():
             chosen[label if chosen.get(label, target) == target else name] = target
     return dict(sorted(chosen.items(), key=lambda item: item[1] != Target()))
@@ -144,6 +145,8 @@ def _covers(wide: Target, target: Target) -> bool:
 
 def _models(path: PathLike) -> list[str]:
     """A file that cannot be listed stays in the list, and its row then says why."""
+    if not Path(path).exists() and (matches := sorted(glob.glob(os.fspath(path)))):  # noqa: PTH207
+        return [name for match in matches for name in _models(match)]  # the shells of Windows expand no pattern
     if not Path(path).is_dir():
         return _members(path) or [os.fspath(path)]
     found = [name for file in model_files_in(Path(path)) for name in _members(file)]

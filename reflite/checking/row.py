@@ -12,6 +12,7 @@ from reflite.assessment.reference import Reference, work_of
 from reflite.checking.settings import Settings
 from reflite.errors import RefliteError
 from reflite.inputs.feed import Feed, feeds_for
+from reflite.issues import rules
 from reflite.issues.effect import Basis, Result, result_of
 from reflite.issues.finding import Finding, counted, flattened
 from reflite.measure.coverage import Coverage
@@ -180,6 +181,9 @@ def _grounds(assessment: Assessment) -> Iterator[str]:
         yield f"each node agrees, and their rounding adds up to {percent(max(drifts))}"
     if case.target.delegate:
         yield f"{len(case.verdict.delegated):,} of {len(case.verdict.nodes):,} nodes on the GPU"
+    if case.target.is_compiled:
+        left = (finding.title for finding in flattened(assessment.findings) if finding.rule is rules.LEFT_ON_CPU)
+        yield next(left, "the compiler takes every node")
     if coverage.nodes_run < coverage.nodes:
         yield f"only {coverage.nodes_run:,} of {coverage.nodes:,} nodes ran"
     for finding in flattened(assessment.findings):

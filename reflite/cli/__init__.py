@@ -22,7 +22,7 @@ def main() -> int:
         return CANNOT
     try:
         try:
-            app_for(sys.argv[1:])(prog_name="reflite")
+            app_for(sys.argv[1:])(prog_name="reflite", windows_expand_args=False)  # --samples takes a pattern
         finally:
             sys.stdout.flush()
     except SystemExit as stop:

@@ -26,6 +26,7 @@ COMMANDS = {
     "debug": "Step through a model at a prompt like pdb's.",
     "reduce": "Shrink a failure to the fewest nodes that show it.",
     "fuzz": "Search random models for disagreements with a runtime.",
+    "targets": "List the targets, and how each is judged on this computer.",
     "ops": "List the ops, their definitions, and the GPU's rules.",
 }
 """Each is the function of that name in the module of that name. Its docstring continues its help."""

@@ -37,6 +37,10 @@ def fix(
         str | None, typer.Option(metavar="float32|int8|uint8", help="Give the inputs and outputs this type.")
     ] = None,
     layout: Annotated[str | None, typer.Option(metavar="nhwc|nchw", help="Give the images this layout.")] = None,
+    command: Annotated[
+        str | None,
+        typer.Option(metavar="'TOOL {}'", help="Your own tool judges each candidate. Exit status 0 accepts."),
+    ] = None,
     seconds: options.Seconds = None,
     as_json: options.Json = False,
     *,
@@ -62,6 +66,7 @@ def fix(
             max_growth=max_growth,
             assume=[name.strip() for names in assume or () for name in names.split(",")],
             static=static,
+            command=command,
             io=io,
             layout=layout,
             targets=[name for names in targets or () for name in names.split(",")],

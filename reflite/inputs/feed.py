@@ -80,6 +80,8 @@ class Feed:
     """For each position that the samples feed, its position in the stream."""
     names: Mapping[str, int] | None = None
     """The inputs' positions, if they are known already. Finding them in a view takes a pass over all signatures."""
+    normalize: str | None = None
+    """The range of pixels that the user named."""
     image_files: Mapping[int, tuple[Path, Slot]] = field(default_factory=dict, compare=False)
 
     @property
@@ -217,6 +219,7 @@ def feed_for(
         reader.notes,
         stream,
         links,
+        normalize=normalize,
         image_files=reader.image_files,
     )
 

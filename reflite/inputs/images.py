@@ -152,7 +152,7 @@ def _normalization_for(slot: Slot, channels: int) -> Normalization | None:
     """None if the pixels go in as they are."""
     tensor = slot.tensor
     if slot.normalize is not None:
-        mean, deviation = _normalization(slot.normalize)
+        mean, deviation = normalization(slot.normalize)
         if len(mean) not in (1, channels):
             raise UsageError(
                 f"--normalize {slot.normalize} is for RGB, but input {tensor.name!r} has {channels} channels."
@@ -184,7 +184,7 @@ def _as_input(pixels: Array, slot: Slot) -> Array:
     return stored.astype(tensor.dtype)
 
 
-def _normalization(text: str) -> Normalization:
+def normalization(text: str) -> Normalization:
     if text in NORMALIZATIONS:
         return NORMALIZATIONS[text]
     try:

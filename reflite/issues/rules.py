@@ -54,6 +54,12 @@ APPENDED_WEIGHTS = Rule(
 EXTERNAL_WEIGHTS = Rule(
     "external-weights", "load", "fails", "The weights are in another file, which only LiteRT's CompiledModel reads."
 )
+TARGET_LIMIT = Rule(
+    "target-limit",
+    "load",
+    "fails",
+    "The Interpreter runs the model, but the API or library that the app uses refuses it or reads it wrongly.",
+)
 FLEX = Rule("flex", "load", "fails", "The model holds TensorFlow ops, which need the Flex delegate.")
 CUSTOM_OP = Rule("custom-op", "load", "fails", "The model holds a custom op that the standard runtime does not have.")
 
@@ -183,6 +189,10 @@ GPU_MISCOMPUTE = Rule(
     legalized=True,
 )
 LEFT_ON_CPU = Rule("left-on-cpu", "delegate", "slow", "An NPU compiler or another delegate leaves nodes on the CPU.")
+TOOL_REFUSAL = Rule(
+    "tool-refusal", "delegate", "fails", "A real compiler, or the user's own command, refuses the model."
+)
+CPU_FLOAT16 = Rule("cpu-float16", "delegate", "wrong", "A CPU computes in float16, and that spoils an output.")
 MIXED_RANKS = Rule("mixed-ranks", "delegate", "fails", "Arm NN refuses to broadcast operands of different ranks.")
 NAMED_IN_LOG = Rule(
     "named-in-log", "delegate", "fails", "A tool whose rules reflite does not know fails at a node that its log names."

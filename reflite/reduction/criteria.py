@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +10,12 @@ from typing import Any
 
 from reflite.assessment.assess import assess
 from reflite.assessment.budget import STATIC, Budget
+from reflite.backends.process.tool import run_command, split_command
 from reflite.backends.protocol import Backend, Run
 from reflite.backends.recorded import Recording
 from reflite.backends.stored import as_stored
 from reflite.compare.diff import diff
 from reflite.errors import UsageError
-from reflite.files import decode_text
 from reflite.inputs.npz import save_arrays
 from reflite.issues.finding import flattened
 from reflite.issues.rules import require_code
@@ -130,7 +128,7 @@ class CommandCriterion(Criterion):
 
     def __init__(self, command: str | Sequence[str], match: str | None, timeout: float) -> None:
         try:
-            words = _split(command) if isinstance(command, str) else list(command)
+            words = split_command(command)
             self._match = None if match is None else re.compile(match)
         except (ValueError, re.error) as error:
             raise UsageError(f"Cannot read the command or its --match: {error}. Check its quotes.") from None
@@ -145,9 +143,10 @@ class CommandCriterion(Criterion):
             save(candidate.model, model)
             save_arrays(inputs, candidate.inputs)
             words = [word.replace("{model}", str(model)).replace("{inputs}", str(inputs)) for word in self._words]
-            status, printed, errors = self._run(words)
+            done = run_command(words, self._timeout)
+        status, errors = done.status, done.errors
         if self._match:
-            found = self._match.search(f"{printed}\n{errors}")
+            found = self._match.search(done.printed)
             return None if found is None else Symptom(status, f"The command prints {found[0]!r}.")
         if status == 0:
             return None
@@ -155,22 +154,3 @@ class CommandCriterion(Criterion):
         outcome = f"does not end in {self._timeout:g} s" if status is None else f"ends with status {status}"
         symptom = Symptom((status, _VARYING.sub("#", last_line)), f"The command {outcome}.")
         return replace(symptom, text=f"{symptom.text} {last_line}".strip())
-
-    def _run(self, words: list[str]) -> tuple[int | None, str, str]:
-        # Files, since a pipe would stay open for as long as any grandchild lives.
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            try:
-                done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=out, stderr=err, timeout=self._timeout)
-                status: int | None = done.returncode
-            except subprocess.TimeoutExpired:
-                status = None
-            except OSError as error:
-                raise UsageError(f"Cannot run {words[0]!r}: {error.strerror}. No shell is used to run it.") from None
-            out.seek(0)
-            err.seek(0)
-            return status, decode_text(out.read()), decode_text(err.read())
-
-
-def _split(command: str) -> list[str]:
-    """On Windows, a backslash belongs to a path."""
-    return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)

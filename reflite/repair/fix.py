@@ -28,6 +28,7 @@ from reflite.model.format.write import content_of, has_appended_bytecode, to_byt
 from reflite.model.graph import Model
 from reflite.model.numbering import needs_its_plan, numbered_metadata, without_numbered_metadata
 from reflite.policy.outputs import Policy
+from reflite.repair.command import Command
 from reflite.repair.interface import Changed, with_interface
 from reflite.repair.on_target import on_targets
 from reflite.repair.output import Output
@@ -39,6 +40,7 @@ from reflite.repair.work import Attempt, Work
 from reflite.rewrites.assumptions import FINITE_VALUES, assumptions_named
 from reflite.runtime.sharing import sharing_programs
 from reflite.targets.names import targets_named
+from reflite.targets.stack import needs_a_float_interface
 from reflite.targets.target import Target, TargetOptions
 
 _NOT_OF_THE_FILE = (
@@ -102,12 +104,15 @@ def fix(
     assume: str | Iterable[str] = (),
     static: bool = False,
     seconds: float | None = None,
+    command: str | Sequence[str] | None = None,
     io: str | None = None,
     layout: str | None = None,
     targets: str | Iterable[str] = (),
     **target: Unpack[TargetOptions],
 ) -> Fixed:
     """Repair the errors and warnings that `explain` finds under the same options, or those with the codes in `only`.
+
+    `command` is the user's own tool: it gets each candidate's path in place of {}, and accepts it with exit status 0.
 
     The result goes to `output` only if something was repaired and passed verification. `targets` are further ones that
     the same file must meet, named as for `check`. `guess` allows a resize for which no truth exists, and `max_growth`
@@ -130,10 +135,21 @@ def fix(
         raise UsageError(
             "A log or a float model is about the old interface. Use --io and --layout in a run of their own."
         )
+    devices = _targets(Target.of(**target), [targets] if isinstance(targets, str) else targets)
+    if (
+        io is None
+        and not (only or float_model)
+        and any(needs_a_float_interface(each.stack, original) for each in devices)
+    ):
+        io, log = "float32", None  # a log is about the old interface
     interface = with_interface(original, feeds, io, layout, seed)
     if interface and interface.attempt.verification.passed:
         original, feeds = interface.model, interface.feeds
-    devices = _targets(Target.of(**target), [targets] if isinstance(targets, str) else targets)
+    if command is not None:
+        if static:
+            raise UsageError("With --static nothing is started, so the command cannot judge. Leave out one of them.")
+        judge = Target(stack=Command(command))
+        devices = [judge] if devices == [Target()] and not targets else [*devices, judge]
     source = None if float_model is None else load(float_model)
     parsed, policy, reference = parsed_log(log), Policy(tolerance), Reference()
     asked = partial(assess, original, feeds=feeds, policy=policy, budget=STATIC, reference=reference, seed=seed)

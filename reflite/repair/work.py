@@ -125,7 +125,10 @@ class Work:
     def _sizes(self, case: Case) -> Feed:
         """Where an open batch itself keeps the delegate from starting, no size works there, so none is lost."""
         findings = (finding for other, finding in self._first.findings() if other.feed.entry == case.feed.entry)
-        is_fatal = any(finding.rule is rules.DYNAMIC_TENSOR and finding.effect == "fails" for finding in findings)
+        is_fatal = any(
+            finding.rule in (rules.DYNAMIC_TENSOR, rules.TARGET_LIMIT) and finding.effect == "fails"
+            for finding in findings
+        )
         return with_the_batch_settled(case.feed) if is_fatal else case.feed
 
     def _after(self, case: Case, repair: Repair) -> State:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from reflite.errors import UsageError
-from reflite.targets.release_names import plugin_releases
+from reflite.extras import version_of
+from reflite.targets.release_names import platform_of, plugin_releases
+from reflite.targets.stack import all_stacks
 from reflite.targets.target import Target, TargetOptions
 
 _NAMED: dict[str, TargetOptions] = {
@@ -17,8 +19,11 @@ _NAMED: dict[str, TargetOptions] = {
 }
 _PRECISIONS = {"fp32": "float32", "mixed": "mixed", "fp16": "float16"}
 _WORDS = {"opencl": "OpenCL", "opengl": "OpenGL", "adreno": "Adreno", "mali": "Mali"}
-DEFAULT_TARGETS = ("cpu", "opencl", "litert-gpu")
-"""What a phone app uses."""
+
+
+def default_targets() -> list[str]:
+    """What a phone app uses."""
+    return ["cpu", *(name for name, each in all_stacks().items() if each.is_default), "opencl", "litert-gpu"]
 
 
 def targets_named(name: str) -> dict[str, Target]:
@@ -36,8 +41,13 @@ def targets_named(name: str) -> dict[str, Target]:
             f"Cannot read the target {name!r}. Join parts with +: a runtime, one of {', '.join(_NAMED)}, and one of "
             f"{', '.join(_PRECISIONS)}. {error}"
         ) from None
-    shipped = plugin_releases(options.get("runtime") or "")
-    gpu = f", {label_of(replace(target, release=None))}" if target.delegate else ""
+    runtime = options.get("runtime") or ""
+    shipped = plugin_releases(runtime)
+    if shipped and target.delegate and not platform_of(runtime):  # each platform has its own GPU
+        platforms = ["android"] if target.backend or target.device else ["android", "ios"]
+        each_one = (targets_named(name.replace(runtime, f"{runtime}/{platform}")) for platform in platforms)
+        return {label: each for named in each_one for label, each in named.items()}
+    gpu = f", {label_of(replace(target, release=None))}" if target.delegate or target.stack else ""
     return {label + gpu: replace(target, release=each) for label, each in shipped.items()} or {label_of(target): target}
 
 
@@ -51,6 +61,8 @@ def name_of(target: Target) -> str | None:
 def label_of(target: Target) -> str:
     release = f"{target.release}" if target.release else ""
     runtime = "Micro" if target.micro else f"TFLite {release}" if release[:1].isdigit() else release
+    if target.stack:
+        return ", ".join(filter(None, [runtime, target.stack.label]))
     if not target.delegate:
         return runtime or f"CPU ({'XNNPACK' if target.kernels == 'xnnpack' else target.kernels})"
     words = [runtime, "LiteRT GPU" if target.delegate == "litert-gpu" else "GPU"]
@@ -62,6 +74,8 @@ def label_of(target: Target) -> str:
 def runner_label(variant: Target, *, real: bool) -> str:
     """Such as "the real accelerator in float16"."""
     precision = _PRECISIONS.get(variant.precision or "", "")
+    if variant.stack:
+        return f"the {'real' if real else 'emulated'} {variant.stack.label}"
     if not real:
         device = _WORDS.get(variant.device or "", "GPU")
         return f"the emulated {device} in {precision}" + (f" ({variant.profile})" if variant.profile else "")
@@ -69,6 +83,4 @@ def runner_label(variant: Target, *, real: bool) -> str:
         return f"the real accelerator in {precision}"
     if variant.micro:
         return "the real Micro"
-    from importlib.metadata import version
-
-    return f"the real {variant.release}" if variant.release else f"the real LiteRT {version('ai-edge-litert')}"
+    return f"the real {variant.release}" if variant.release else f"the real LiteRT {version_of('ai_edge_litert')}"

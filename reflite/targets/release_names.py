@@ -31,6 +31,17 @@ def is_release_name(name: str) -> bool:
     return package in _PLUGINS or bool(version and is_known)
 
 
+def is_gpu_package(name: str) -> bool:
+    """Such as org.tensorflow:tensorflow-lite-gpu:2.16.1, which holds the classic delegate."""
+    return is_release_name(name) and "-gpu" in _parts(name)[0]
+
+
+def platform_of(name: str) -> str:
+    """Empty if the name leaves it open. The packages for C, Objective-C and Swift are CocoaPods."""
+    package, _, platform = _parts(name)
+    return "ios" if re.fullmatch(r"tensorflowlite(c|objc|swift)", package) else platform
+
+
 def plugin_releases(name: str) -> dict[str, Release]:
     """What a plugin ships, by labels that name each platform where they differ. Empty for any other name."""
     package, version, platform = _parts(name)
@@ -71,5 +82,6 @@ def release_named(name: str) -> Release:
     listed = sorted(RELEASES, key=lambda release: release.family == LITERT)
     raise UsageError(
         f"{name!r} is not a release that reflite knows. Give one of: {', '.join(r.series for r in listed)}; a Maven "
-        f"coordinate; or a plugin, {' or '.join(NEWEST_READ)}, as in tflite_flutter@0.11."
+        f"coordinate; or a plugin, {' or '.join(NEWEST_READ)}, as in tflite_flutter@0.11. `reflite targets` lists "
+        "the other targets."
     )

@@ -28,6 +28,10 @@ class Release:
         return RELEASES[self.age]
 
     @property
+    def has_compiled_model(self) -> bool:
+        return self.family == LITERT and numbers_of(self.version) >= (2,)
+
+    @property
     def requirement(self) -> str:
         return f"{self.family}=={self.version}"
 

@@ -12,8 +12,9 @@ from reflite.runtime.program import InputShapes, Program
 from reflite.runtime.sharing import shared_for
 from reflite.targets.defects.defect import Defect, all_defects, replayed_kernels
 from reflite.targets.micro.table import has_op
-from reflite.targets.release_names import release_named
+from reflite.targets.release_names import is_gpu_package, is_release_name, platform_of, release_named
 from reflite.targets.releases import CURRENT, Release
+from reflite.targets.stack import Stack, all_stacks
 from reflite.targets.versions import accepted_versions, accepts_type
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class Target:
     """Whose kernels the classic delegate picks on OpenCL."""
     infinite_float_capping: bool | None = None
     """LiteRT's option that keeps SOFTMAX's logits and PADV2's value finite."""
+    stack: Stack | None = None
+    """What the app has around the runtime, or in its place."""
     estimates: bool = False
     """Its emulator gives large float16 products an error of the right size, and not the very bits."""
 
@@ -74,6 +77,8 @@ class Target:
         for name, value in gpu.items():
             if name in _CHOICES and value not in _CHOICES[name]:
                 raise UsageError(f"There is no {name} {value!r}. Choose {' or '.join(_CHOICES[name])}.")
+        if runtime and is_gpu_package(runtime):
+            gpu.setdefault("delegate", "gpu")
         if gpu and gpu.setdefault("delegate", "gpu") != "gpu" and (backend := gpu.get("backend")):
             raise UsageError(f"reflite knows the backends of the delegate gpu only. Leave out the backend {backend}.")
         if (device := gpu.get("device")) and (gpu["delegate"] != "gpu" or gpu.get("backend") == "opengl"):
@@ -90,7 +95,24 @@ class Target:
             return cls(micro=True)
         if runtime in ("builtin", "reference"):
             return cls(kernels=runtime, **gpu)
-        return cls(release_named(runtime) if runtime else None, **gpu)
+        if not runtime:
+            return cls(**gpu)
+        if not is_release_name(runtime) and (named := all_stacks().get(runtime)):
+            if gpu:
+                raise UsageError(
+                    f"reflite knows {runtime} without a GPU delegate only. Give the GPU as its own target."
+                )
+            return cls(stack=named)
+        release = release_named(runtime)
+        if gpu.get("delegate") == "litert-gpu" and not release.has_compiled_model:
+            raise UsageError(
+                f"LiteRT's accelerator came with LiteRT 2, and {release} lacks it. Choose the delegate gpu."
+            )
+        if gpu and (own := own_gpu_of(platform_of(runtime))):
+            if android := gpu.get("device") or gpu.get("backend"):
+                raise UsageError(f"{runtime} has no {android}. Leave that out: its GPU is {own.name}.")
+            return cls(release, stack=own)
+        return cls(release, **gpu)
 
     @property
     def options(self) -> TargetOptions:
@@ -101,6 +123,8 @@ class Target:
 
     @property
     def _runtime(self) -> str | None:
+        if self.stack:
+            return self.stack.name
         if self.release:
             return self.release.series
         if self.micro:
@@ -126,6 +150,15 @@ class Target:
     @property
     def is_old(self) -> bool:
         return self.release not in (None, CURRENT)
+
+    @property
+    def processor(self) -> str:
+        return (self.stack or Stack).processor
+
+    @property
+    def is_compiled(self) -> bool:
+        """A compiler reads the file, so neither the interpreter's loader nor its kernels are known to matter."""
+        return bool(self.stack and self.stack.is_compiler)
 
     @property
     def trusts_the_file(self) -> bool:
@@ -176,7 +209,7 @@ class Target:
     @property
     def cpu_side(self) -> "Target":
         """What runs the nodes that its delegate leaves."""
-        return Target(self.release, micro=self.micro, kernels=self.kernels)
+        return Target(self.release, micro=self.micro, kernels=self.kernels, stack=self.stack)
 
     def program(
         self, model: Model, shapes: Sequence[Sequence[int]] | None = None, keep_float32: Collection[int] = ()
@@ -200,6 +233,8 @@ class Target:
     @property
     def unknowns(self) -> list[str]:
         """What the tables cannot say of it."""
+        if self.stack:
+            return list(self.stack.unknowns())
         is_old_delegate = self.delegate and self.is_old
         return [f"defects that the GPU delegate of {self.release} had and today's lacks"] if is_old_delegate else []
 
@@ -212,6 +247,7 @@ class Target:
 
     def __str__(self) -> str:
         parts = [f"replayed {self.release or 'Micro'}"] if self.release or self.micro else []
+        parts += [f"replayed {self.stack.name}"] if self.stack else []
         parts += [f"emulated {self.delegate} {self.precision or 'fp32'}"] if self.delegate else []
         return ", ".join(parts) or "reflite"
 
@@ -220,3 +256,8 @@ class Target:
 def _defects_among(target: Target, table: tuple[Defect, ...]) -> tuple[Defect, ...]:
     """The search for a rewrite asks thousands of times. A plugin may add to the table, so that is part of the key."""
     return tuple(each for each in table if each.on(target))
+
+
+def own_gpu_of(platform: str) -> Stack | None:
+    """The GPU of a platform that has neither OpenCL nor OpenGL."""
+    return next((each for each in all_stacks().values() if each.gpu_of == platform), None) if platform else None

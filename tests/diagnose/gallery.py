@@ -18,11 +18,13 @@ from reflite.kernels.contract import OPS
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
 from reflite.targets.defects.where import Micro, Releases
+from reflite.targets.stack import Compiled
 from reflite.targets.target import Target
 from tests.diagnose import failing, test_experiments, test_explain, test_information, test_quantization
 from tests.diagnose.faults import chain, huge_mask, node
 from tests.model.test_bundles import with_weights_in
 from tests.support import Q, draw, with_a_memory_plan
+from tests.targets.test_arm64 import long_sum
 
 _INTRO = """# Finding codes
 
@@ -59,6 +61,9 @@ OTHERS = {
     "not-quantized": (sound(), {"log": "Edge TPU Compiler version 16.0\nModel not quantized"}),
     "quantization-loss": (_LOSSY, {"inputs": draw([1, 64]), "tolerance": 0.002}),
     "quantized-mask": (test_quantization.attention(3.05e-14, 2 / 32767), {}),
+    "target-limit": (chain([None, 4], node("ABS")), {"runtime": "web"}),
+    "tool-refusal": (chain([4], node("ABS"), node("HARD_SWISH")), {"runtime": "vela"}),
+    "cpu-float16": (long_sum(4096), {"runtime": "arm64", "inputs": np.ones((1, 4096), np.float16)}),
     "runtime-fault": (chain([2, 0], node("SOFTMAX")), {}),
     "shared-op-version": (chain([1, 4], lambda b, x: b.op("ADD", x, x, op_version=4)), {"delegate": "gpu"}),
     "stored-shape": (chain([2, 4], node("ABS", shape=[1, 4]), node("NEG")), {"runtime": "micro"}),
@@ -77,7 +82,20 @@ def _with_a_buggy_plugin():
         yield
 
 
-_SETTINGS = {"runtime-fault": _without_the_table, "not-analyzed": _with_a_buggy_plugin}
+def _with_a_compiler():
+    """In Vela's place, so that the page can be made without it."""
+
+    def compile(self, model):
+        return Compiled("It ends with status 1." if model.main.nodes[-1].op == "HARD_SWISH" else None)
+
+    return patch.multiple("reflite.stacks.vela.Vela", missing=lambda self: None, compile=compile)
+
+
+_SETTINGS = {
+    "runtime-fault": _without_the_table,
+    "not-analyzed": _with_a_buggy_plugin,
+    "tool-refusal": _with_a_compiler,
+}
 
 
 def _runtime_with(where):

@@ -18,7 +18,7 @@ from reflite.fuzz.generators.recipes import RECIPES
 from reflite.kernels.dtypes import FLOAT32
 from reflite.model.build import ModelBuilder
 from reflite.targets.defects.examples import ExampleBuilder
-from reflite.targets.micro.arena import tensor_arena
+from reflite.targets.micro.arena import tensor_arena, whole_arena
 from reflite.targets.micro.table import table
 from reflite.targets.target import Target
 from tests.support import with_a_memory_plan
@@ -91,6 +91,16 @@ def test_the_arena_is_what_the_real_planner_takes(micro):
     pairs = [(tensor_arena(model), real) for model in models if (real := micro.planned_bytes(model))]
     assert len(pairs) > 15
     assert [ours for ours, _ in pairs] == [real for _, real in pairs]
+
+
+def test_the_whole_arena_is_estimated_within_a_tenth(micro):
+    b = ModelBuilder()
+    x = b.input("x", [1, 16, 16, 8])
+    for _ in range(6):
+        x = b.op("CONV_2D", b.op("TANH", x), np.ones((8, 3, 3, 8), "f"), np.ones(8, "f"))
+    model = b.build(x)
+    real = micro.arena_bytes(model)
+    assert tensor_arena(model) < 0.9 * real < whole_arena(model) < 1.1 * real
 
 
 def test_the_resolver_and_the_arena_are_printed(cli):

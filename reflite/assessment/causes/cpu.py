@@ -50,6 +50,10 @@ def cpu_fault(case: Case, found: Sequence[Finding], trial: Trial) -> Finding | N
     return None
 
 
+def is_in_a_table(finding: Finding) -> bool:
+    return bool(finding.defect) or finding.rule in (rules.TARGET_LIMIT, rules.CPU_FLOAT16)
+
+
 def _first_far_off(case: Case, trial: Trial) -> tuple[int | None, str] | None:
     """The first node that is off by itself, given the runtime's own inputs."""
     assert trial.call
@@ -100,6 +104,7 @@ def _as_feed(case: Case, inputs: Sequence[Array]) -> Feed:
 def _finding(case: Case, found: Sequence[Finding], trial: Trial, node: int | None, verb: str, text: str) -> Finding:
     assert trial.call
     name, inputs = runner_label(trial.variant, real=True), trial.call.arrays
+    name += f" ({trial.runner.name})" if ":" in trial.runner.name else ""
     site = None if node is None else Site(case.plan, node)
     only_xnnpack = _is_right_without_xnnpack(case, trial)
     measured = f"Measured on {name}" + (f", on {trial.call.name}" if case.feed.stream else "") + f". {sentence(text)}"
@@ -107,7 +112,7 @@ def _finding(case: Case, found: Sequence[Finding], trial: Trial, node: int | Non
         measured += " With the builtin kernels, the outputs agree with reflite's."
     claims = (*case.log.of("xnnpack"), *case.claims_at([site] if site else [])) if trial.failure else ()
     is_certain = bool(claims or (trial.failure and not only_xnnpack))
-    known = next((each for each in found if each.defect and not each.subgraph and node in each.nodes), None)
+    known = next((each for each in found if is_in_a_table(each) and not each.subgraph and node in each.nodes), None)
     if site and not known and not trial.failure and (copied := _copied_defect(case, site, trial.runner, inputs)):
         proof = f"reflite's kernels share that defect, and {name} is free of it. That is why they differ."
         return replace(copied, severity="note", proof=proof)
@@ -123,6 +128,7 @@ def _finding(case: Case, found: Sequence[Finding], trial: Trial, node: int | Non
     repair, proof = _cure(case, site, trial.runner, inputs) if site else (None, "")
     reads = f"It reads {listed([_in_words(spec) for spec in site.inputs])}. " if site else ""
     against = "micro" if case.target.micro else case.target.kernels
+    against = trial.runner.name if case.target.stack else against
     remedy = "Turn XNNPACK off." if only_xnnpack else "Avoid this form in the source model."
     return Finding(
         rules.RUNTIME_FAULT,
@@ -140,7 +146,7 @@ def _finding(case: Case, found: Sequence[Finding], trial: Trial, node: int | Non
 
 
 def _is_right_without_xnnpack(case: Case, trial: Trial) -> bool:
-    if case.target.micro or case.target.kernels != "xnnpack":
+    if case.target.micro or case.target.stack or case.target.kernels != "xnnpack":
         return False
     (builtin,) = real_runners(replace(trial.variant, kernels="builtin"), case.work)
     with builtin:

@@ -15,6 +15,7 @@ from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 from reflite.targets.defects.defect import Defect, all_defects
+from reflite.targets.defects.where import Stacks
 from reflite.targets.target import Target
 
 _VERBS = {"wrong": "goes wrong", "crash": "can crash", "error": "fails"}
@@ -39,9 +40,7 @@ def _is_on_gpu(case: Case, site: Site) -> bool:
 
 def _is_worth_saying(case: Case, defect: Defect) -> bool:
     """Of a runtime that nobody named, only the log or the user can raise a defect."""
-    if defect.on(case.target):
-        return True
-    if _needs_xnnpack(case, defect):
+    if _is_usual(case, defect):
         return True
     is_asked_for = not case.also.isdisjoint((defect.code, defect.finding))
     return defect.on.is_possible(case.target) and (is_asked_for or bool(claims_due_to(case, defect)))
@@ -57,11 +56,24 @@ def _sites_of(case: Case, table: tuple[Defect, ...]) -> dict[Defect, list[Site]]
     by_op = {op: [each for each in table if op in each.ops or not each.ops] for op in {s.op for s in case.sites()}}
     found = {(each, site.place) for site in case.sites() for each in by_op[site.op] if each.applies(site)}
     if not case.feed.is_random and case.observed.usable:  # generated values would prove nothing about the user's
-        found |= case.reference.once(case.feed, table, lambda: _triggered_by_values(case, by_op))
+        found |= {(each, place) for each, place in _triggered(case, table) if each in table}
     places: dict[Defect, list[Site]] = {}
     for each, (subgraph, index) in sorted(found, key=lambda pair: (table.index(pair[0]), pair[1])):
         places.setdefault(each, []).append(Site(case.plans[subgraph], index))
     return places
+
+
+def _triggered(case: Case, table: tuple[Defect, ...]) -> set[tuple[Defect, tuple[int, int]]]:
+    """The default targets share one pass over the samples."""
+    plain = replace(case, target=Target())
+    on_cpus = (each for each in all_defects(gpu=False) if each.on.is_cpu)
+    shared = tuple(d for d in on_cpus if d in table or isinstance(d.on, Stacks) or _is_usual(plain, d))
+    by_op = {op: [each for each in shared if op in each.ops or not each.ops] for op in {s.op for s in case.sites()}}
+    return case.reference.once(case.feed, shared, lambda: _triggered_by_values(case, by_op))
+
+
+def _is_usual(case: Case, defect: Defect) -> bool:
+    return defect.on(case.target) or _needs_xnnpack(case, defect)
 
 
 def _triggered_by_values(case: Case, by_op: Mapping[str, list[Defect]]) -> set[tuple[Defect, tuple[int, int]]]:

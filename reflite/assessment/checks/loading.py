@@ -14,7 +14,7 @@ from reflite.rewrites.scales import layout_fault, relabelled, with_scales_relabe
 
 @check
 def scale_layout(case: Case) -> Iterator[Finding]:
-    if case.target.trusts_the_file:
+    if case.target.trusts_the_file or case.target.is_compiled:
         return
     graphs = case.model.subgraphs
     places = [(n, i) for n, graph in enumerate(graphs) for i, t in enumerate(graph.tensors) if layout_fault(t)]

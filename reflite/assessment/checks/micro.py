@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 from reflite.assessment.case import Case, check
 from reflite.assessment.log.without_model import OLD_MICRO, dates_an_old_micro
+from reflite.backends.process.micro import RealMicro
+from reflite.backends.runners import missing_runtime
+from reflite.errors import UsageError
 from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located, other_nodes_text
 from reflite.kernels.shape import shape_text
 from reflite.model.numbering import MEMORY_PLAN, needs_its_plan, planned_tensors, without_numbered_metadata
 from reflite.rewrites.change import Repair, with_shapes_restated
 from reflite.runtime.site import sites_of
-from reflite.targets.micro.arena import tensor_arena
+from reflite.targets.micro.arena import tensor_arena, whole_arena
 from reflite.targets.micro.resolver import resolver_lines
 from reflite.targets.micro.table import has_op
 
@@ -22,6 +26,7 @@ def micro(case: Case) -> Iterator[Finding]:
         return
     ops = sorted({node.op for _, _, node in case.model.all_nodes()})
     missing = tuple(c for c in case.log.of("micro", "op_version") if c.op in ops and has_op(c.op or ""))
+    starved = tuple(case.log.of("node")) if case.log.of("arena") else ()  # the node that ran out is no second fault
     opened = [repr(tensor.name) for tensor in case.feed.tensors if None in tensor.open_shape]
     if missing and dates_an_old_micro(case.log):
         yield Finding(
@@ -39,13 +44,24 @@ def micro(case: Case) -> Iterator[Finding]:
         rules.MICRO,
         "error" if missing else "note",
         f"{missing[0].op} is not in the app's op resolver" if missing else "the app needs an op resolver and an arena",
-        f"The model uses {', '.join(ops)}. Its tensors take {tensor_arena(case.model):,} bytes of the arena. Scratch "
-        "buffers, variables and the interpreter's own records come on top, and depend on the build."
+        f"The model uses {', '.join(ops)}. {_arena_text(case)}"
         + (f" Input {listed(opened)} has open dimensions, and Micro never recomputes shapes." if opened else ""),
-        "Register the ops with these lines. Start with a larger arena, and trim it to arena_used_bytes().",
+        "Register the ops with these lines. Start with that arena, and trim it to arena_used_bytes().",
         listing=tuple(resolver_lines(case.model)),
-        claims=missing,
+        claims=(*missing, *starved),
         **(located(list(case.sites(missing[0].op or ""))) if missing else {}),
+    )
+
+
+def _arena_text(case: Case) -> str:
+    measured = None
+    if case.budget.real_runtimes and not missing_runtime(case.target):
+        with suppress(UsageError), RealMicro() as real:
+            measured = real.arena_bytes(case.model)
+    size = f"{measured:,} bytes, measured on the real Micro" if measured else f"about {whole_arena(case.model):,} bytes"
+    return (
+        f"It needs an arena of {size}. Its tensors take {tensor_arena(case.model):,} bytes of that. The figure is for "
+        "the portable kernels on a 64-bit host: a 32-bit build needs less, and optimized kernels may need more."
     )
 
 

@@ -37,7 +37,7 @@ def refined(case: Case) -> Case:
         target = replace(target, delegate="litert-gpu" if is_litert else "gpu")
     if target.delegate == "gpu" and target.backend is None and log.of("no_opencl"):
         target = replace(target, backend="opengl")
-    if log.of("micro") or any("micro" in claim.fields for claim in log.of("node")):
+    if log.of("micro", "arena") or any("micro" in claim.fields for claim in log.of("node")):
         target = replace(target, micro=True)
     elif target.release is None:
         target = replace(target, release=min(_newest_possible(case), default=None))

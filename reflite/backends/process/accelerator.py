@@ -1,8 +1,9 @@
-"""LiteRT's real GPU accelerator, on any Vulkan driver, in a child process."""
+"""LiteRT's real CompiledModel, on the CPU or with its GPU accelerator, in a child process."""
 
 import ctypes.util
 import os
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reflite.backends.process.child import Child, ChildDied, python_module
-from reflite.backends.process.official import DEFAULT_TIMEOUT, blamed_node
+from reflite.backends.process.official import DEFAULT_TIMEOUT, START_SECONDS, blamed_node
 from reflite.backends.protocol import Backend, Failure, Run
 from reflite.errors import UsageError
 from reflite.extras import require_extra
@@ -44,7 +45,83 @@ def vulkan_loader() -> str | None:
     return next(found, None) or ctypes.util.find_library("vulkan") or ctypes.util.find_library("vulkan-1")
 
 
-class Accelerator(Backend):
+def has_driver() -> bool:
+    """The wheel for macOS has a Metal accelerator, which needs no Vulkan."""
+    return sys.platform == "darwin" or vulkan_loader() is not None
+
+
+class CompiledModel(Backend):
+    """LiteRT's CompiledModel on the CPU."""
+
+    def __init__(self, target: Target, name: str, timeout: float, environment: Mapping[str, str] | None = None) -> None:
+        require_extra("ai_edge_litert", f"Running {name}")
+        self.name = name
+        self.target = target
+        self.timeout = timeout
+        self._child = Child(python_module(f"{__name__}_worker"), environment)
+        self._options: dict[str, Any] = {"gpu": False, "loader": None}
+        self._remembers = False
+
+    @property
+    def log(self) -> str:
+        """What the accelerator printed during the latest request."""
+        return self._child.log
+
+    def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
+        """It shows only outputs. So `keep_all` runs once more with every tensor as one, which can undo fusions."""
+        self.start()
+        graph = model.main
+        result = self._run(model, inputs, graph.outputs)
+        if keep_all and not result.failure:
+            readable = (index for index in graph.producers if graph.tensors[index].dtype.name in _READABLE)
+            inner = self._run(model, inputs, tuple(dict.fromkeys([*graph.outputs, *readable])))
+            result = Run({**inner.tensors, **result.tensors}, None, {**inner.shapes, **result.shapes})
+        return result
+
+    def remembering(self) -> Backend:
+        assert self.target
+        twin = CompiledModel(self.target, self.name, self.timeout)
+        twin._remembers = True
+        return twin
+
+    def start(self) -> None:
+        """Load the runtime apart from any model, so that a broken import is never taken for the model's fault."""
+        if not self._child.is_running:
+            try:
+                self._child.ask(self._options, [], START_SECONDS)
+            except ChildDied as died:
+                raise UsageError(f"LiteRT's CompiledModel does not start here: {died}") from None
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _run(self, model: Model, inputs: Sequence[Array], outputs: tuple[int, ...]) -> Run:
+        graph = model.main
+        # Without signatures, inputs and outputs are in the graph's own order.
+        if model.signatures or outputs != graph.outputs:
+            model = replace(model.with_subgraph(0, replace(graph, outputs=outputs)), signatures=())
+        stored = [graph.tensors[index].shape for index in graph.inputs]
+        resized = [(position, x.shape) for position, x in enumerate(inputs) if x.shape != stored[position]]
+        try:
+            reply, values = self._ask(
+                model, inputs, resized=resized, dtypes=[graph.tensors[i].dtype.name for i in outputs]
+            )
+        except ChildDied as died:
+            return Run(failure=died.failure)
+        if reply["error"]:
+            errors = re.findall(r"^ERROR: (?:\[.*?\] *)?(\S.*)", self.log, re.MULTILINE)
+            message = " ".join(dict.fromkeys([reply["error"].strip(), *errors]))
+            return Run(failure=Failure("error", message, blamed_node(self.log)))
+        tensors = dict(zip(outputs, values, strict=True))
+        return Run(tensors, None, {index: value.shape for index, value in tensors.items()})
+
+    def _ask(self, model: Model, inputs: Sequence[Array], **request: Any) -> tuple[dict[str, Any], list[Array]]:
+        fields = {**self._options, "excluded": 0, "remember": self._remembers, **request}
+        content = np.frombuffer(content_of(model), np.uint8)
+        return self._child.ask(fields, [content, *inputs], self.timeout)
+
+
+class Accelerator(CompiledModel):
     """Nodes that the accelerator does not take run on LiteRT's CPU kernels, as they would in an app."""
 
     def __init__(
@@ -58,37 +135,20 @@ class Accelerator(Backend):
         if precision not in ("fp16", "fp32"):
             raise UsageError(f"The real accelerator has no precision {precision!r}. Choose fp16 or fp32.")
         require_extra("ai_edge_litert", "Running LiteRT's GPU accelerator")
-        self.name = "litert-gpu" if precision == "fp16" else "litert-gpu fp32"
-        self.target = Target(
+        target = Target(
             delegate="litert-gpu", precision=precision, infinite_float_capping=infinite_float_capping or None
         )
+        super().__init__(target, "litert-gpu" if precision == "fp16" else "litert-gpu fp32", timeout, environment)
         self._caps_infinity = infinite_float_capping
         self.fidelity = "half" if precision == "fp16" else "reordered"
         self.precision = precision
-        self.timeout = timeout
         self._environment = environment
         self._loader = vulkan_loader()
-        if self._loader is None:
+        if not has_driver():
             raise UsageError(f"LiteRT's GPU accelerator needs a Vulkan driver, and none was found. {_INSTALL}")
-        self._child = Child(python_module(f"{__name__}_worker"), environment)
+        self._options = {"gpu": True, "loader": self._loader, "float32": precision == "fp32"}
+        self._options["caps_infinity"] = infinite_float_capping
         self._proven = False
-        self._remembers = False
-
-    @property
-    def log(self) -> str:
-        """What the accelerator printed during the latest request."""
-        return self._child.log
-
-    def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
-        """A GPU shows only outputs. So `keep_all` runs once more with every tensor as one, which can undo fusions."""
-        self.start()
-        graph = model.main
-        result = self._run(model, inputs, graph.outputs)
-        if keep_all and not result.failure:
-            readable = (index for index in graph.producers if graph.tensors[index].dtype.name in _READABLE)
-            inner = self._run(model, inputs, tuple(dict.fromkeys([*graph.outputs, *readable])))
-            result = Run({**inner.tensors, **result.tensors}, None, {**inner.shapes, **result.shapes})
-        return result
 
     def remembering(self) -> Backend:
         twin = Accelerator(self.precision, self.timeout, self._environment, infinite_float_capping=self._caps_infinity)
@@ -120,32 +180,3 @@ class Accelerator(Backend):
         if self.precision == "fp16" and probe.tensors[model.main.outputs[0]].flat[0] != 1:
             raise UsageError(f"The Vulkan driver behind {self._loader} does not compute in float16. {_INSTALL}")
         self._proven = True
-
-    def close(self) -> None:
-        self._child.close()
-
-    def _run(self, model: Model, inputs: Sequence[Array], outputs: tuple[int, ...]) -> Run:
-        graph = model.main
-        # Without signatures, inputs and outputs are in the graph's own order.
-        if model.signatures or outputs != graph.outputs:
-            model = replace(model.with_subgraph(0, replace(graph, outputs=outputs)), signatures=())
-        stored = [graph.tensors[index].shape for index in graph.inputs]
-        resized = [(position, x.shape) for position, x in enumerate(inputs) if x.shape != stored[position]]
-        try:
-            reply, values = self._ask(
-                model, inputs, resized=resized, dtypes=[graph.tensors[i].dtype.name for i in outputs]
-            )
-        except ChildDied as died:
-            return Run(failure=died.failure)
-        if reply["error"]:
-            errors = re.findall(r"^ERROR: (?:\[.*?\] *)?(\S.*)", self.log, re.MULTILINE)
-            message = " ".join(dict.fromkeys([reply["error"].strip(), *errors]))
-            return Run(failure=Failure("error", message, blamed_node(self.log)))
-        tensors = dict(zip(outputs, values, strict=True))
-        return Run(tensors, None, {index: value.shape for index, value in tensors.items()})
-
-    def _ask(self, model: Model, inputs: Sequence[Array], **request: Any) -> tuple[dict[str, Any], list[Array]]:
-        fields = {"loader": self._loader, "float32": self.precision == "fp32", "excluded": 0, **request}
-        fields |= {"caps_infinity": self._caps_infinity, "remember": self._remembers}
-        content = np.frombuffer(content_of(model), np.uint8)
-        return self._child.ask(fields, [content, *inputs], self.timeout)

@@ -1,4 +1,4 @@
-"""The program that runs LiteRT's GPU accelerator in a child process."""
+"""The program that runs LiteRT's CompiledModel in a child process."""
 
 import ctypes
 import os
@@ -17,15 +17,19 @@ _remembered: dict[str, Any] = {}
 
 
 @cache
-def _environment(loader: str) -> Any:
-    ctypes.CDLL(loader)  # once it is in the process, the accelerator finds it by name
+def _environment(loader: str | None) -> Any:
+    if loader:
+        ctypes.CDLL(loader)  # once it is in the process, the accelerator finds it by name
     from ai_edge_litert.environment import Environment
 
     return Environment.create()
 
 
 def answer(request: dict[str, Any], arrays: list[Array]) -> tuple[dict[str, Any], list[Array]]:
-    """The first array is the model, and the others are its inputs."""
+    """The first array is the model, and the others are its inputs. Without a model, only the runtime is loaded."""
+    if not arrays:
+        _environment(request["loader"])
+        return {}, []
     try:
         return {"error": None}, _run(request, arrays[0].tobytes(), arrays[1:])
     except (OSError, RuntimeError, ValueError) as error:
@@ -38,14 +42,15 @@ def _compiled(request: dict[str, Any], content: bytes) -> Any:
     from ai_edge_litert.hardware_accelerator import HardwareAccelerator
     from ai_edge_litert.options import GpuOptions, Options
 
+    if not request["gpu"]:
+        return CompiledModel.from_buffer(content, environment=environment, options=Options(HardwareAccelerator.CPU))
     # The accelerator logs each node that it is told to leave out, but only if it had chosen that node.
     os.environ.pop(_EXCLUDED, None)
     if request["excluded"]:
         os.environ[_EXCLUDED] = ",".join(map(str, range(request["excluded"])))
-    options = Options(
-        HardwareAccelerator.GPU | HardwareAccelerator.CPU,
-        gpu_options=GpuOptions(enforce_f32=request["float32"], infinite_float_capping=request["caps_infinity"]),
-    )
+    capping = {"infinite_float_capping": True} if request["caps_infinity"] else {}  # older wheels lack the option
+    gpu_options = GpuOptions(enforce_f32=request["float32"], **capping)
+    options = Options(HardwareAccelerator.GPU | HardwareAccelerator.CPU, gpu_options=gpu_options)
     return CompiledModel.from_buffer(content, environment=environment, options=options)
 
 

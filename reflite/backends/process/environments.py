@@ -3,8 +3,10 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,6 +114,38 @@ def install(release: Release) -> Environment:
             f"Cannot write to {folder.parent}: {error.strerror}. Set REFLITE_CACHE to a folder."
         ) from error
     return _found(release, folder) or draft._replace(python=_python_in(folder))
+
+
+def tool_folder(name: str) -> Path:
+    """It exists only once `set_up` has filled it."""
+    return cache_folder().absolute() / name
+
+
+@contextmanager
+def set_up(folder: Path) -> Iterator[Path]:
+    """A draft to fill, which then takes the folder's place."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as name:
+            Path(name, "pyproject.toml").write_text("[tool.uv.workspace]")
+            (draft := Path(name, "draft")).mkdir()
+            yield draft
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.replace(folder)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Set REFLITE_CACHE to a folder.") from error
+
+
+def unpack_wheels(draft: Path, *arguments: str) -> None:
+    """Into the draft's folder `packages`."""
+    require_extra("uv", "Installing a runtime")
+    options = ["--no-cache", "--only-binary", ":all:", "--python", sys.executable, "--target", str(draft / "packages")]
+    run_installer([*_UV, "pip", "install", *options, *arguments], draft)
+
+
+def run_installer(command: Sequence[str | Path], draft: Path) -> None:
+    if complaint := _complaint(command, draft):
+        raise UsageError(f"The installation failed, and the cache is unchanged. The installer said: {complaint}")
 
 
 def _identity(folder: Path) -> int | None:

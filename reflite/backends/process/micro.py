@@ -45,8 +45,15 @@ class RealMicro(Backend):
 
     def planned_bytes(self, model: Model) -> int | None:
         """What its planner takes for tensors and scratch buffers. None if it refuses the model."""
+        return self._allocated(model, "head")
+
+    def arena_bytes(self, model: Model) -> int | None:
+        """All that it takes of the arena. None if it refuses the model."""
+        return self._allocated(model, "total")
+
+    def _allocated(self, model: Model, part: str) -> int | None:
         self.allocate(model, [model.main.tensors[index].shape for index in model.main.inputs])
-        found = re.search(r"Arena allocation head (\d+)", self._child.log)
+        found = re.search(rf"Arena allocation {part} (\d+)", self._child.log)
         return int(found[1]) if found else None
 
     def remembering(self) -> Backend:

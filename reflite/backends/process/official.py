@@ -43,7 +43,7 @@ class Official(Backend):
         self, kernels: str = "reference", release: Release | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         if release is None:
-            require_extra("ai_edge_litert", "Running the official interpreter")
+            self._require_wheel()
         python, wheel = environment_of(release) if release else (sys.executable, Wheel(CURRENT.family, CURRENT.version))
         self.name = kernels if release is None else f"{release} {kernels}"
         if release and wheel.version != release.version:
@@ -61,6 +61,9 @@ class Official(Backend):
         self._cost: list[Any] = []
         self._partitions: list[list[list[int]]] | None = None
         """The tensors that enter and leave each kernel of an external delegate, after `allocate`."""
+
+    def _require_wheel(self) -> None:
+        require_extra("ai_edge_litert", "Running the official interpreter")
 
     def run(self, model: Model, inputs: Sequence[Array], *, keep_all: bool = False) -> Run:
         graph = model.main

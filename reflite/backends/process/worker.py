@@ -96,8 +96,13 @@ def serve(answer: Callable[[dict[str, Any], list[Array]], Message]) -> None:
 
 def _follow_parent(parent: int) -> None:
     """A model may loop for ever, and then the closed pipe is never seen."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
+    if sys.platform == "win32":  # there the parent's number never changes
+        import _winapi
+
+        _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent), _winapi.INFINITE)
+    else:
+        while os.getppid() == parent:
+            time.sleep(0.5)
     os._exit(1)
 
 

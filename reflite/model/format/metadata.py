@@ -4,19 +4,22 @@ import io
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+from flatbuffers import Builder
 from flatbuffers.table import Table
 
 from reflite import limits
 from reflite.files import decode_text
-from reflite.model.graph import Model
+from reflite.model.graph import Buffer, Model
 
 # Field numbers and union tags of the metadata schema.
 _SUBGRAPHS, _INPUTS, _OUTPUTS = 3, 2, 3
 _CONTENT, _PROCESS_UNITS, _FILES = 3, 4, 6
-_NORMALIZATION, _AUDIO = 1, 4
+_NORMALIZATION, _IMAGE, _AUDIO = 1, 2, 4
+_NAME, _RGB = 0, 1
 _FILE_TYPE, _AXIS_LABELS, _VALUE_LABELS = 2, 2, 3
 
 
@@ -40,6 +43,41 @@ def stated_inputs(model: Model) -> dict[int, Stated]:
 
 def stated_outputs(model: Model) -> dict[int, Stated]:
     return _stated(model, _OUTPUTS, len(model.main.outputs))
+
+
+def has_metadata(model: Model) -> bool:
+    return bool(dict(model.metadata).get("TFLITE_METADATA"))
+
+
+def with_normalization(model: Model, mean: Sequence[float], deviation: Sequence[float]) -> Model:
+    """With new metadata, which says that its one input is an RGB image of this range."""
+    b = Builder()
+    numbers = [b.CreateNumpyVector(np.array(each, np.float32)) for each in (mean, deviation)]
+    unit = _written(b, {1: _written(b, dict(enumerate(numbers)))}, tag=_NORMALIZATION)
+    content = _written(b, {1: _written(b, {}, tag=_RGB)}, tag=_IMAGE)
+    # MediaPipe crashes on a tensor without a name.
+    image = _written(b, {_NAME: b.CreateString("image"), _CONTENT: content, _PROCESS_UNITS: _vector(b, [unit])})
+    outputs = [_written(b, {_NAME: b.CreateString(model.main.tensors[index].name)}) for index in model.main.outputs]
+    graph = _written(b, {_INPUTS: _vector(b, [image]), _OUTPUTS: _vector(b, outputs)})
+    b.Finish(_written(b, {_SUBGRAPHS: _vector(b, [graph])}), b"M001")
+    others = (entry for entry in model.metadata if entry[0] != "TFLITE_METADATA")
+    return replace(model, metadata=(*others, ("TFLITE_METADATA", Buffer(memoryview(bytes(b.Output()))))))
+
+
+def _written(b: Builder, offsets: Mapping[int, int], tag: int = 0) -> int:
+    """A table. `tag` is the byte in its first field."""
+    b.StartObject(max(offsets, default=0) + 1)
+    b.PrependUint8Slot(0, tag, 0)
+    for field, offset in offsets.items():
+        b.PrependUOffsetTRelativeSlot(field, offset, 0)
+    return int(b.EndObject())
+
+
+def _vector(b: Builder, tables: Sequence[int]) -> int:
+    b.StartVector(4, len(tables), 4)
+    for offset in reversed(tables):
+        b.PrependUOffsetTRelative(offset)
+    return int(b.EndVector())
 
 
 def labels_in(model: Model, name: str) -> list[str]:

@@ -128,8 +128,8 @@ def defect(code: str, *ops: str, on: Where, effect: Effect, says: str, **more: A
     """
     if not isinstance(on, Where) or effect not in ("wrong", "crash", "error"):
         raise UsageError(
-            f"The defect {code!r} is declared with on={on!r} and effect={effect!r}. Give Releases, KernelSets or "
-            "Delegates, and wrong, crash or error."
+            f"The defect {code!r} is declared with on={on!r} and effect={effect!r}. Give Releases, KernelSets, "
+            "Stacks or Delegates, and wrong, crash or error."
         )
 
     def register(affects: F) -> F:

@@ -50,18 +50,19 @@ class Releases(Where):
         return not target.micro and self.first <= release <= self.last and release not in self.spared
 
     def is_possible(self, target: Any) -> bool:
-        return not target.micro and target.release is None
+        return not (target.micro or target.stack) and target.release is None
 
 
 class KernelSets(Where):
     """The named kernel sets of the current release, or all three. `xnnpack` is what an app runs by default.
 
     With `micro`, TFLite Micro too, which shares much of the reference kernels' code. With `older`, every earlier
-    release too.
+    release too. With `only_on`, other processors are free of it.
     """
 
-    def __init__(self, *names: str, micro: bool = False, older: bool = False) -> None:
+    def __init__(self, *names: str, micro: bool = False, older: bool = False, only_on: str | None = None) -> None:
         self.micro, self.older = micro, older
+        self.only_on = only_on
         self.names = names or ("reference", "builtin", "xnnpack")
         self.family = f"Current kernels: {', '.join(self.names)}"
         self.who = f"The {' and '.join(names or ['official'])} kernels of {CURRENT}" + (
@@ -69,11 +70,29 @@ class KernelSets(Where):
         )
 
     def __call__(self, target: Any) -> bool:
+        if target.is_compiled or self.only_on not in (None, target.processor):
+            return False
         is_meant = self.older or not target.is_old
         return self.micro if target.micro else target.kernels in self.names and is_meant
 
     def is_possible(self, target: Any) -> bool:
-        return not target.micro
+        return not (target.micro or target.is_compiled) and self.only_on in (None, target.processor)
+
+
+class Stacks(Where):
+    """The stack of this name."""
+
+    def __init__(self, name: str, who: str = "") -> None:
+        self.name = name
+        self.who = who or name
+        self.family = f"The target {name}"
+
+    @property
+    def who_in_a_sentence(self) -> str:
+        return self.who
+
+    def __call__(self, target: Any) -> bool:
+        return target.stack is not None and target.stack.name == self.name
 
 
 class Delegates(Where):

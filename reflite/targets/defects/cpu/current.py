@@ -88,6 +88,7 @@ def floor_div_overflow(site: Site) -> bool:
 @current_defect(
     "floor-mod-overflow",
     "FLOOR_MOD",
+    on=KernelSets(only_on="x86-64"),
     effect="crash",
     says="The lowest int32 or int64 modulo -1 traps, where the remainder is 0.",
     example=lambda b: b.one("FLOOR_MOD", b.fed([-(2**31)]), b.fed([-1])),

@@ -31,7 +31,7 @@ def _steps_and_batch(site: Site) -> tuple[int, int]:
     "CONV_2D",
     "RNN",
     "SVDF",
-    on=KernelSets("reference", "builtin"),
+    on=KernelSets("reference", "builtin", only_on="x86-64"),
     effect="wrong",
     says="In dynamic-range arithmetic, a weight of -128 times a negative input has the wrong sign.",
     workaround=in_float,
@@ -53,7 +53,7 @@ def weight_minus_128(site: Site) -> bool:
     "computed-weight-minus-128",
     "FULLY_CONNECTED",
     "CONV_2D",
-    on=KernelSets("xnnpack"),
+    on=KernelSets("xnnpack", only_on="x86-64"),
     effect="wrong",
     says="XNNPACK leaves computed int8 weights to the builtin kernels, where -128 times a negative input has the "
     "wrong sign.",

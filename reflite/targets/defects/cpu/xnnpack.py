@@ -24,7 +24,7 @@ def _floats(site: Site) -> Array:
 @current_defect(
     "exp-of-nan",
     "EXP",
-    on=KernelSets("xnnpack"),
+    on=KernelSets("xnnpack", only_on="x86-64"),
     effect="wrong",
     says="The exponential of NaN is 0 or close to it, which hides it.",
     example=lambda b: b.one("EXP", b.fed([math.nan])),
@@ -50,7 +50,7 @@ def log_of_non_finite(site: Site) -> bool:
 @current_defect(
     "rsqrt-of-zero",
     "RSQRT",
-    on=KernelSets("xnnpack"),
+    on=KernelSets("xnnpack", only_on="x86-64"),
     effect="wrong",
     says="Zero and subnormal numbers give NaN.",
     example=lambda b: b.one("RSQRT", b.fed([0.0])),
@@ -65,7 +65,7 @@ def rsqrt_of_zero(site: Site) -> bool:
     "SQRT",
     "RSQRT",
     "LOG",
-    on=KernelSets("xnnpack"),
+    on=KernelSets("xnnpack", only_on="x86-64"),
     effect="wrong",
     says="From 2^126 up, a root is 1.5 times too large and a logarithm can be infinite. Subnormals count as 0.",
     example=lambda b: b.one("SQRT", b.fed([1e38])),
@@ -80,7 +80,7 @@ def end_of_float32(site: Site) -> bool:
 @current_defect(
     "float16-clamp-of-nan",
     *("RELU", "RELU6", "RELU_N1_TO_1", "ADD", "SUB", "MUL", "DIV"),
-    on=KernelSets("xnnpack"),
+    on=KernelSets("xnnpack", only_on="x86-64"),
     effect="wrong",
     says="In float16, an activation turns NaN into its lower bound, which hides it.",
     example=lambda b: b.one("MUL", b.fed([math.nan], t.FLOAT16), b.fed([1], t.FLOAT16), activation="RELU"),
@@ -94,7 +94,7 @@ def float16_clamp_of_nan(site: Site) -> bool:
 @current_defect(
     "float16-gelu-tail",
     "GELU",
-    on=KernelSets("xnnpack"),
+    on=KernelSets("xnnpack", only_on="x86-64"),
     effect="wrong",
     says="In float16 with `approximate`, a large negative value gives 1/1850 of itself, and not 0.",
     workaround=in_float32,
@@ -224,6 +224,22 @@ def _unpacked_output(b: ExampleBuilder) -> Reproducer:
 def unpacked_output(site: Site) -> bool:
     result = site.node.outputs[0]
     return site.input(0).constant and result in site.graph.outputs and result in site.graph.consumers
+
+
+@current_defect(
+    "unpacked-output-alone",
+    "DEQUANTIZE",
+    on=KernelSets("xnnpack"),
+    effect="error",
+    says="It unpacks a constant into an output of the model, which no node reads. XNNPACK then fails as a whole.",
+    workaround=workarounds.unpacked_beforehand,
+    example=lambda b: b.one("DEQUANTIZE", b.weights(range(1, 65)), dtype=t.FLOAT32),
+    log="failed to setup XNNPACK runtime",
+)
+def unpacked_output_alone(site: Site) -> bool:
+    result, packed = site.node.outputs[0], site.input(0)
+    is_for_xnnpack = packed.constant and packed.dtype in (t.FLOAT16, t.INT8)
+    return is_for_xnnpack and result in site.graph.outputs and result not in site.graph.consumers
 
 
 @current_defect(
