@@ -159,8 +159,8 @@ CALLS = {
         r"Failed to (?:allocate (?:tail |temp )?memory|resize buffer)\. Requested: #, available #, missing: #|"
         r"Arena size is too small for (?:all|activation) buffers\. Needed # but only #(?: was available)?",
         "TFLite Micro's arena is too small",
-        "Enlarge it. The log counts only the request that failed; `reflite explain MODEL --runtime micro` gives what "
-        "the tensors need, and the kernels need more.",
+        "Enlarge it. The log counts only the request that failed; `reflite explain MODEL --runtime micro` gives the "
+        "whole size.",
     ),
 }
 """By kind of claim."""

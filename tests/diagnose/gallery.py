@@ -17,7 +17,7 @@ from reflite.issues.rules import all_rules
 from reflite.kernels.contract import OPS
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
-from reflite.targets.defects.where import Micro, Releases
+from reflite.targets.defects.where import Micro, Releases, Stacks
 from reflite.targets.stack import Compiled
 from reflite.targets.target import Target
 from tests.diagnose import failing, test_experiments, test_explain, test_information, test_quantization
@@ -101,6 +101,8 @@ _SETTINGS = {
 def _runtime_with(where):
     if isinstance(where, Releases):
         return str(where.last)
+    if isinstance(where, Stacks):
+        return where.name
     return "micro" if isinstance(where, Micro) else None if where(Target()) else where.names[-1]
 
 
