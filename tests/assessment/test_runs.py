@@ -1,5 +1,6 @@
 """To be right, a model needs a usable run of every sample, in every variant, and the real runtime's answer stands."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,13 +8,21 @@ import pytest
 
 import reflite
 from examples.build import float16_overflow, sound
+from reflite import limits
+from reflite.assessment.assess import assess
+from reflite.assessment.budget import Budget
+from reflite.assessment.reference import Reference
 from reflite.backends.process.official import Official
 from reflite.backends.protocol import Failure, Run
+from reflite.inputs.feed import feeds_for
 from reflite.model.build import ModelBuilder
+from reflite.model.graph import Signature
+from reflite.policy.outputs import Policy
 from reflite.targets.defects import defect as table
 from reflite.targets.defects.where import KernelSets
+from reflite.targets.target import Target
 from tests.diagnose.faults import chain, node
-from tests.support import draw
+from tests.support import Q, draw
 
 ABS = chain([1, 4], node("ABS"))
 X = np.float32([[1, -2, 3, 4]])
@@ -156,3 +165,62 @@ def test_a_defects_own_name_works_as_a_code():
     options = {"targets": ["opencl+fp32"], "signature": "prefill"}
     assert reflite.check(TINY_LLM, accept=["unequal-stacks"], **options).passed
     assert not reflite.check(TINY_LLM, accept=["narrow-batch"], **options).passed
+
+
+def assessed(model, inputs=None, **options):
+    return assess(model, Target(), feeds_for(model, inputs), budget=Budget(real_runtimes=False), **options)
+
+
+def test_the_last_signature_counts_and_gives_the_basis():
+    graphs = (ABS.main, ABS.main, chain([1, 4], node("SUB", 5.0), node("SQRT")).main)
+    signatures = (Signature(f"s{n}", n, (("x", *g.inputs),), (("y", *g.outputs),)) for n, g in enumerate(graphs))
+    found = assessed(replace(ABS, subgraphs=graphs, signatures=tuple(signatures)))
+    assert [part.result for part in found.parts] == ["right", "right", "unknown"]
+    assert replace(found, parts=(*found.parts[:2], replace(found.parts[2], basis="measured"))).basis == "measured"
+
+
+def test_a_shared_reference_does_not_carry_one_tolerance_over_to_another():
+    model = chain([1, 4], node("QUANTIZE", dtype=np.int8, quant=Q(0.07)), node("DEQUANTIZE", dtype=np.float32))
+    feeds, shared = feeds_for(model, X), {"reference": Reference(), "budget": Budget(real_runtimes=False)}
+    results = [assess(model, Target(), feeds, policy=Policy(each), **shared).result for each in (0.1, 1e-4)]
+    assert results == ["right", "wrong"]
+
+
+def test_the_table_stands_where_no_sample_could_be_run(declare, monkeypatch):
+    declare("error")
+    current = limits.current
+    monkeypatch.setattr(limits, "current", lambda name: 1 if name == "experiment-work" else current(name))
+    assert verdict(ABS) == ("fails", "table")
+
+
+def test_a_run_here_does_not_refute_the_users_log(declare):
+    declare("error")
+    assert verdict(ABS, log="ERROR: Node number 0 (ABS) failed to prepare.") == ("fails", "table")
+
+
+def test_each_output_is_held_to_its_own_bound(tamper):
+    b = ModelBuilder()
+    x = b.input("x", [1, 4])
+    rounded = b.op("DEQUANTIZE", b.op("QUANTIZE", x, dtype=np.int8, quant=Q(0.05)), dtype=np.float32)
+    model = b.build(exact := b.op("ABS", x), loose := b.op("NEG", rounded))
+    gains = {exact.index: np.float32(1.01), loose.index: np.float32(1.03)}
+    tamper(lambda run, inputs: Run({t: y * gains.get(t, 1) for t, y in run.tensors.items()}))
+    assert verdict(model, X)[0] == "wrong"
+
+
+def test_a_cpu_that_hangs_fails(tamper):
+    tamper(lambda run, inputs: Run(failure=Failure("timeout", "no answer")))
+    assert verdict(ABS) == ("fails", "measured")
+
+
+def test_a_score_one_percent_lower_is_no_tie(tamper):
+    model = chain([1, 4], node("ARG_MAX", 1, dtype=np.int32, output_type=np.int32))
+    tamper(lambda run, inputs: Run({t: y - 1 if y.dtype == np.int32 else y for t, y in run.tensors.items()}))
+    assert verdict(model, np.float32([[0.1, 0.495, 0.5, 0.2]]))[0] == "wrong"
+
+
+def test_one_output_of_nan_leaves_the_others_to_be_judged():
+    b = ModelBuilder()
+    x = b.input("x", [1, 4])
+    found = assessed(b.build(b.op("SQRT", b.op("SUB", x, 9.0)), b.op("ABS", x)), X)
+    assert found.parts[0].case.observed.judged == [0]
