@@ -57,6 +57,8 @@ def test_a_box_does_not_hide_the_score_that_it_is_joined_with():
 def test_a_small_channel_is_read_on_its_own_scale_unless_it_is_cut_off():
     model, wanted = chain([16, 2], node("ABS")), np.tile(np.float32([640, 0.5]), (16, 1))
     assert judged(model, wanted + np.float32([0, 0.04]), wanted).where == "in channel 1 of axis 1"
+    wanted[9:, 1] = 0
+    assert judged(model, wanted + np.float32([0, 0.04]), wanted).exceeds_bound
     wanted[1:, 1] = 0
     assert not judged(model, wanted + np.float32([0, 0.04]), wanted).exceeds_bound
 

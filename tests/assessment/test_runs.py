@@ -224,3 +224,21 @@ def test_one_output_of_nan_leaves_the_others_to_be_judged():
     x = b.input("x", [1, 4])
     found = assessed(b.build(b.op("SQRT", b.op("SUB", x, 9.0)), b.op("ABS", x)), X)
     assert found.parts[0].case.observed.judged == [0]
+
+
+def test_one_accepted_cause_does_not_pass_another(declare, tmp_path):
+    declare("crash")
+    reflite.defect("second", "NEG", on=KernelSets(), effect="crash", says="No.")(lambda site: True)
+    reflite.save(chain([1, 4], node("ABS"), node("NEG")), path := tmp_path / "m.tflite")
+    choices = ["made-up"], ["made-up", "second"]
+    assert [reflite.check(path, targets=["cpu"], accept=each).passed for each in choices] == [False, True]
+
+
+def test_a_named_opencl_still_leaves_the_device_open():
+    variants = Target.of(delegate="gpu", backend="opencl", precision="fp16").variants()
+    assert {each.device for each in variants} == {"adreno", "mali"}
+
+
+def test_an_unknown_file_is_not_sound():
+    fixed = reflite.fix(ABS, static=True, runtime="2.14", delegate="gpu")
+    assert (fixed.result, fixed.is_sound) == ("unknown", False)
