@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reflite.backends.runners import missing_runtime, real_runners
 from reflite.backends.stored import as_real
 from reflite.caller.got import Got
 from reflite.caller.sending import Sender
@@ -24,6 +25,7 @@ from reflite.policy.replays import ReplayBounds, is_clearly_nearer, replay_bound
 from reflite.policy.roundings import rounded_tensors
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
+from reflite.targets.target import Target
 
 _FILTERS_FOR_ALL = 2
 """The smoothest and the roughest. The others lie between them, and are tried only on the nearest ways."""
@@ -72,6 +74,8 @@ class _Search:
         relations(self.sender.families, self._ends_the_search)
         for fit in self._ranking()[:_NEAREST]:
             self._fit(fit.relation, filters)
+        if self.is_rounded and self._ranking()[0].error > self.bounds.final:
+            self._on_the_real_runtime()
         best, *others = self._ranking()
         if not self.got.values.any():
             return self._as_unfilled(best)
@@ -86,9 +90,30 @@ class _Search:
             # Bytes of another type or order often read as tiny floats, so all of those act like an empty input.
             empty = [fit for fit in shortest if [mistake.name for mistake in fit.relation] == ["empty"]]
             if empty or len(shortest) <= _MOST_RIVALS:
-                return self._as_mistakes([*empty, *(fit for fit in shortest if all(fit is not e for e in empty))])
+                return self._as_mistakes(
+                    [*empty, *(fit for fit in shortest if all(fit is not e for e in empty))], len(fits) - len(shortest)
+                )
             return self._as_undecided(shortest)
+        if best.error <= self.bounds.right:
+            return self._as_undecided([best, *rivals])
         return self._as_unexplained(plain)
+
+    def _on_the_real_runtime(self) -> None:
+        """XNNPACK rounds otherwise than the reference kernels, which blurs the nearest ways by some steps."""
+        if missing_runtime(Target()):
+            return
+        runner = real_runners(Target(), 0)[0]
+        fits = (fit for by_filter in self.tried.values() for fit in by_filter.values())
+        for fit in sorted(fits, key=lambda fit: fit.error)[: 2 * _NEAREST]:
+            check_time()
+            run = runner.run(self.feed.model, self.sender.sent(fit.relation, fit.resize))
+            if (value := run.tensors.get(self.graph.outputs[fit.output])) is not None:
+                real = self._compared(value, fit.output, fit.relation, fit.resize)
+                self.tried[fit.relation][fit.resize] = min(fit, real, key=lambda each: each.error)
+
+    @property
+    def _may_agree_by_chance(self) -> bool:
+        return self.is_rounded and self.got.values.size < FEWEST_VALUES
 
     def _outputs_meant(self) -> list[int]:
         """Those with just that many values, or else all that have more."""
@@ -109,7 +134,7 @@ class _Search:
 
     def _ends_the_search(self, relation: Relation) -> bool:
         filters = self.sender.filters if len(relation) == 1 else self.sender.filters[:_FILTERS_FOR_ALL]
-        return self._fit(relation, filters).error <= self.bounds.final
+        return self._fit(relation, filters).error <= self.bounds.final and not self._may_agree_by_chance
 
     def _fit(self, relation: Relation, filters: Sequence[str]) -> _Fit:
         """The nearest that this way comes, by any of the filters."""
@@ -208,13 +233,15 @@ class _Search:
         title, cause = "the app feeds and reads the model rightly", f"{self._match(fit)}{resized}."
         return Finding(rules.CALLER, "note", title, cause, remedy, evidence="replayed")
 
-    def _as_mistakes(self, fits: Sequence[_Fit]) -> Finding:
+    def _as_mistakes(self, fits: Sequence[_Fit], pairs: int) -> Finding:
         best, *rivals = fits
         proof = f"No other of the {len(self._ranking()):,} ways that were tried comes as near."
         if rivals:
             ways = "; or ".join(self._way(fit.relation) for fit in rivals[: 2 * _MOST_RIVALS])
             proof = f"It gives the same {ways}. These numbers cannot tell which it is."
-        elif self.is_rounded and self.got.values.size < FEWEST_VALUES:
+        elif pairs:
+            proof = f"No other single mistake fits, but {counted(pairs, 'pair')} of them can give these numbers too."
+        if self._may_agree_by_chance:
             proof += " So few rounded numbers can also agree by chance: try a second input."
         return Finding(
             rules.CALLER,
@@ -248,7 +275,7 @@ class _Search:
             rules.CALLER,
             "error",
             "the app's numbers are not the model's, and several mistakes fit them",
-            f"{self._numbers()} what {len(fits)} different mistakes give: {ways}.",
+            f"{self._numbers()} near what {len(fits)} different mistakes give: {ways}.",
             "Print more numbers with more digits, or try an input on which the model is less sure.",
             evidence="replayed",
         )
