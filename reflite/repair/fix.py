@@ -29,7 +29,7 @@ from reflite.model.graph import Model
 from reflite.model.numbering import needs_its_plan, numbered_metadata, without_numbered_metadata
 from reflite.policy.outputs import Policy
 from reflite.repair.command import Command
-from reflite.repair.interface import Changed, with_interface
+from reflite.repair.interface import Changed, have_same_types, with_interface
 from reflite.repair.on_target import on_targets
 from reflite.repair.output import Output
 from reflite.repair.state import State
@@ -165,6 +165,8 @@ def fix(
         if work.applied and not fixed.model and _may_do_with_less(work):
             needed = _finished(first, started(for_speed=False), static)
             fixed = needed if needed.model else fixed
+        if io and fixed.model and not have_same_types(original, fixed.model):
+            fixed = _unchanged(first, work, refused(f"an input or output would no longer be {io}, which --io asks for"))
     fixed = _with_attempt(fixed, interface) if interface else fixed
     if destination and fixed.model:
         destination.write(to_bytes(fixed.model))

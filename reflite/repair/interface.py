@@ -10,7 +10,7 @@ from reflite.backends.stored import as_real, as_stored
 from reflite.errors import UsageError, counted
 from reflite.inputs.feed import Feed, feeds_for
 from reflite.inputs.hints import layout_of
-from reflite.kernels.dtypes import Array, type_name
+from reflite.kernels.dtypes import Array, DType, type_name
 from reflite.measure.gap import output_error
 from reflite.model.entries import entries
 from reflite.model.format.metadata import stated_outputs
@@ -34,6 +34,16 @@ class Changed:
     feeds: list[Feed]
     """The user's inputs, as the new interface takes them."""
     attempt: Attempt
+
+
+def have_same_types(model: Model, repaired: Model) -> bool:
+    """At their inputs and outputs. Some repairs give an output another type."""
+    return _end_types(repaired) == _end_types(model)
+
+
+def _end_types(model: Model) -> list[DType]:
+    graphs = (model.subgraphs[entry.subgraph] for entry in entries(model))
+    return [graph.tensors[index].dtype for graph in graphs for index in (*graph.inputs, *graph.outputs)]
 
 
 def with_interface(
@@ -79,18 +89,23 @@ class _Step:
     order: tuple[int, ...]
     moved_inputs: Sequence[int]
     moved_outputs: Sequence[int]
+    is_calibrated: bool
+    """An end got a scale that the file did not hold."""
 
     @classmethod
     def of(cls, feed: Feed, before: Model, io: str | None, layout: str | None, seed: int) -> "_Step":
         after, inputs, outputs = before, list[int](), list[int]()
+        ranges = cache(partial(_ranges, feed, seed))
         if io:
-            after = with_io(after, TYPES[io], partial(_range_of, feed, cache(partial(_ranges, feed, seed))))
+            after = with_io(after, TYPES[io], partial(_range_of, feed, ranges))
         if layout:
             inputs = [after.main.inputs.index(index) for index in images_to_move(after, layout)]
             # A label file names the places on the last axis, so those must stay there.
             labelled = [position for position, stated in stated_outputs(before).items() if stated.labels]
             after, outputs = with_layout(after, layout, labelled if layout == "nchw" else ())
-        return cls(feed, before, after, ORDERS[layout] if layout else (), inputs, outputs)
+        return cls(
+            feed, before, after, ORDERS[layout] if layout else (), inputs, outputs, ranges.cache_info().currsize > 0
+        )
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -127,7 +142,7 @@ class _Step:
                 worst = max(worst, error)
             runs += 1
         remarks = ["that is in real numbers"] if worst else []
-        if any(_is_calibrated(self.before, self.after, side) for side in ("inputs", "outputs")):
+        if self.is_calibrated:
             remarks.append(f"the new scales cover {counted(runs, 'sample')}, and larger values will be clipped")
         return Verification(True, runs, worst, tuple(remarks))
 
@@ -140,13 +155,6 @@ class _Step:
             for before, after in ((old.tensors[a], new.tensors[b]) for a, b in pairs)
             if (before.dtype, before.shape) != (after.dtype, after.shape)
         ]
-
-
-def _is_calibrated(before: Model, after: Model, side: str) -> bool:
-    """Whether an end got a scale that the file did not hold."""
-    known = {tensor.quant.scale for tensor in before.main.tensors if tensor.quant and tensor.quant.scales.size}
-    quants = (after.main.tensors[index].quant for index in getattr(after.main, side))
-    return any(quant.scale not in {1.0, *known} for quant in quants if quant and quant.scales.size)
 
 
 def _range_of(feed: Feed, ranges: Callable[[], dict[int, tuple[float, float]]], index: int) -> tuple[float, float]:

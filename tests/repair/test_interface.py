@@ -5,6 +5,7 @@ import reflite
 from examples.build import sound, tiny_llm, weights
 from tests.caller.test_got import outputs
 from tests.caller.test_info import planar_int8
+from tests.diagnose.test_gallery import EXAMPLES
 from tests.support import draw
 
 
@@ -48,3 +49,11 @@ def test_a_model_that_has_the_interface_stays():
     assert reflite.fix(sound(), io="float32", layout="nhwc").model is None
     with pytest.raises(reflite.UsageError, match="no image"):
         reflite.fix(tiny_llm(), layout="nhwc")
+
+
+def test_a_later_repair_does_not_undo_the_type_that_was_asked_for():
+    model, options = EXAMPLES["shared-scale"]
+    assert reflite.fix(model, **options).applied
+    fixed = reflite.fix(model, io="uint8", **options)
+    assert {end.dtype for end in reflite.info(fixed.model).outputs} == {np.dtype("uint8")}
+    assert not fixed.is_sound
