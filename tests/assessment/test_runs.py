@@ -214,7 +214,7 @@ def test_a_cpu_that_hangs_fails(tamper):
 
 
 def test_a_score_one_percent_lower_is_no_tie(tamper):
-    model = chain([1, 4], node("ARG_MAX", 1, dtype=np.int32, output_type=np.int32))
+    model = chain([1, 4], node("ABS"), node("ARG_MAX", 1, dtype=np.int32, output_type=np.int32))
     tamper(lambda run, inputs: Run({t: y - 1 if y.dtype == np.int32 else y for t, y in run.tensors.items()}))
     assert verdict(model, np.float32([[0.1, 0.495, 0.5, 0.2]]))[0] == "wrong"
 
