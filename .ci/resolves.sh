@@ -3,13 +3,12 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-version_of() {
-    printf '%s\n' "$@" | "${UV:-uv}" pip compile --quiet --python-version 3.12 --no-header --no-annotate - | grep "^$1=="
+resolved() {
+    printf '%s\n' "$@" | "${UV:-uv}" pip compile --quiet --python-version 3.12 --no-header --no-annotate -
 }
 
 for tool in litert-torch ai-edge-quantizer onnx2tf litert-cli; do
-    alone=$(version_of "$tool")
-    beside=$(version_of "$tool" ".[official]")
-    echo "$alone alone, and $beside beside reflite"
-    [ "$alone" = "$beside" ]
+    alone=$(resolved "$tool" | grep "^$tool==")
+    resolved "$alone" ".[official]" >/dev/null
+    echo "$alone resolves beside reflite"
 done

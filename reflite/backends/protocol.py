@@ -10,6 +10,7 @@ from reflite.kernels.dtypes import Array
 from reflite.model.graph import Model
 from reflite.policy.nodes import Fidelity, Tolerance
 from reflite.runtime.program import Program
+from reflite.runtime.site import Site
 from reflite.targets.target import Target
 
 
@@ -95,6 +96,10 @@ class Backend:
 
     def fidelity_on(self, model: Model) -> Fidelity:
         return self.fidelity
+
+    def rounds_each_step(self, site: Site) -> bool:
+        """It computes this node in float16 throughout, where reflite rounds only the result."""
+        return False
 
     def is_original_of(self, model: Model) -> bool:
         """It computes in float what the model has quantized."""

@@ -225,7 +225,8 @@ class Judge:
             for index in (index for index in pair.ours if index in graph.outputs):
                 if index not in theirs:
                     return Outcome("skipped", "unreadable", site.op)
-                if fault := self.tolerance.outlier(site.holding(values), theirs[index], values[index], pair.operands):
+                tolerance = Tolerance("half") if self.backend.rounds_each_step(site) else self.tolerance
+                if fault := tolerance.outlier(site.holding(values), theirs[index], values[index], pair.operands):
                     kind = "shape" if theirs[index].shape != values[index].shape else "value"
                     message = f"Node {site.index} ({site.op}) on {self.backend.name} gives {fault}."
                     known = self._known(ours, (suspect.holding(values) for suspect in _suspects(site)), "wrong")

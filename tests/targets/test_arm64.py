@@ -40,7 +40,10 @@ def long_sum(terms):
 def test_a_defect_is_found_on_arm_alone(code):
     model, inputs = example(code)
     found = {runtime: reflite.explain(model, inputs, runtime=runtime) for runtime in ("arm64", None)}
-    assert (found["arm64"].result, found["arm64"].findings[0].defect) == ("wrong", code)
+    assert (found["arm64"].result, found["arm64"].findings[0].defect) == (
+        "wrong" if TABLE[code].effect == "wrong" else "fails",
+        code,
+    )
     assert code not in [each.defect for each in found[None].findings]
     assert not TABLE[code].workaround or reflite.fix(model, inputs, runtime="arm64").result == "right"
 
@@ -90,7 +93,9 @@ def cores():
 
 
 def is_wrong(runner, model, inputs):
-    got, wanted = runner.run(model, inputs).tensors[model.main.outputs[0]], reflite.run(model, inputs)[0]
+    if (run := runner.run(model, inputs)).failure:
+        return True
+    got, wanted = run.tensors[model.main.outputs[0]], reflite.run(model, inputs)[0]
     return bool(gap_between(got, wanted).error > 0.02 or (np.isfinite(got) != np.isfinite(wanted)).any())
 
 

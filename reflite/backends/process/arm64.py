@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from reflite.backends.half_cpu import is_half_by_metadata
+from reflite.backends.half_cpu import SUMS, is_half_by_metadata
 from reflite.backends.process import worker
 from reflite.backends.process.child import Child
 from reflite.backends.process.environments import run_installer, set_up, tool_folder, unpack_wheels
@@ -16,8 +16,10 @@ from reflite.backends.process.official import Official
 from reflite.backends.protocol import Backend
 from reflite.errors import UsageError
 from reflite.extras import installed
+from reflite.kernels.dtypes import FLOAT16
 from reflite.model.graph import Model
 from reflite.policy.nodes import Fidelity
+from reflite.runtime.site import Site
 from reflite.targets.releases import CURRENT
 from reflite.targets.target import Target
 
@@ -126,6 +128,10 @@ class OnArm(Official):
 
     def fidelity_on(self, model: Model) -> Fidelity:
         return "half" if is_half_by_metadata(model) else self.fidelity
+
+    def rounds_each_step(self, site: Site) -> bool:
+        has_float16 = self._core not in ("cortex-a53", "cortex-a72")
+        return has_float16 and site.op in (*SUMS, "EXP") and site.output.dtype == FLOAT16
 
     def remembering(self) -> Backend:
         twin = OnArm(self.target, self._core, self.timeout)

@@ -148,6 +148,18 @@ def float16_exp(site: Site) -> bool:
 
 
 @arm_defect(
+    "arm-empty-softmax",
+    "SOFTMAX",
+    effect="crash",
+    says="On uint8 with an empty last axis, it aborts.",
+    example=lambda b: b.one("SOFTMAX", b.fed(np.zeros(0), t.UINT8, 1), quant=Quantization.of(1 / 256)),
+    processor=_EVERY_CORE,
+)
+def empty_softmax(site: Site) -> bool:
+    return site.input(0).dtype == t.UINT8 and site.input(0).shape[-1] == 0
+
+
+@arm_defect(
     "arm-end-of-float32",
     "RSQRT",
     "LOG",
