@@ -14,6 +14,7 @@ from reflite.issues.effect import Result, worst_result
 from reflite.kernels.dtypes import Array
 from reflite.kernels.numerics.quantization import real_values
 from reflite.model.graph import Model
+from reflite.model.nesting import keeps_state
 from reflite.policy.outputs import Policy, Reading
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
@@ -79,15 +80,18 @@ def first_divergence(emulator: Emulator, inputs: Sequence[Array], policy: Policy
 
 def on_values(delegation: Delegation, model: Model, calls: Iterable[Sequence[Array]]) -> Delegation:
     """With the suspected faults that these inputs bring out, by the values that the CPU gives each node."""
-    waiting, found = list(delegation.suspicions), []
+    waiting, found, has_state = list(delegation.suspicions), [], keeps_state(model)
     program = Program(model)
     with suppress(NodeError):
         for arrays in calls if waiting else ():
             frame = program.start(arrays)
-            for step in program.steps(frame):
-                for each in [each for each in waiting if step.frame is frame and each.warning.node == step.number]:
+            for step in (step for step in program.steps(frame) if step.frame is frame):
+                for each in [each for each in waiting if each.warning.node == step.number]:
                     operands = zip(step.node.inputs, step.inputs, strict=False)
                     if each.shows(*(real_values(frame.plan.specs[t], x) for t, x in operands if x is not None)):
                         waiting.remove(each)
                         found.append(each.warning)
+                is_past_them = all((each.warning.node or 0) <= step.number for each in waiting)
+                if is_past_them and not has_state:
+                    break
     return replace(delegation, verdict=replace(delegation.verdict, warnings=(*delegation.verdict.warnings, *found)))

@@ -1,5 +1,6 @@
 """Recurrent nodes as plain ops, with their state in resource variables in place of variable tensors."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,11 +8,14 @@ from functools import partial
 import numpy as np
 
 from reflite.kernels.dtypes import FLOAT32, RESOURCE
+from reflite.kernels.numerics.quantization import scale_of
 from reflite.kernels.recurrent.lstm_layer import Layer
 from reflite.kernels.spec import Spec
 from reflite.model.build import GraphBuilder, Ref
 from reflite.model.edit import Editor, replace_nodes
 from reflite.model.graph import ABSENT, FrozenDict, Model, Node
+from reflite.rewrites.change import Kind, Repair
+from reflite.rewrites.dequantize import as_float, is_quantized, quantized_like
 from reflite.rewrites.stored import is_stored, stored_value
 from reflite.runtime.site import Site
 
@@ -22,8 +26,19 @@ _Step = Callable[[Editor, Site, _Weights, Ref, list[Ref]], tuple[Ref, list[Ref]]
 """From one step's input and the states, to its output and the new states."""
 
 
-def can_hold_state_in_resources(site: Site) -> bool:
-    """Float nodes of the main subgraph, whose weights are stored and whose states are their own."""
+def state_repair(sites: Sequence[Site]) -> Repair | None:
+    """For all the nodes that read a variable tensor. Quantized ones then compute and keep their state in float32."""
+    if not sites or not all(map(_can_be_unrolled, sites)):
+        return None
+    summary = "write the recurrent nodes with plain ops, and keep their state in resource variables"
+    is_rounded = any(is_quantized(spec) for site in sites for spec in site.inputs)
+    kind: Kind = "requantizes" if is_rounded else "reorders"
+    advice = "To clear the state, load the model again. `reset_all_variables` does not clear resource variables."
+    return Repair(summary, lambda model: _with_state_in_resources(model, sites), kind, pins=True, advice=advice)
+
+
+def _can_be_unrolled(site: Site) -> bool:
+    """Nodes of the main subgraph, whose weights are stored and whose states are their own."""
     if site.op not in _STEPS or site.plan.number or not site.is_valid or not site.input(0).is_static:
         return False
     states = _states(site)
@@ -32,7 +47,7 @@ def can_hold_state_in_resources(site: Site) -> bool:
     ]
     has_layer_norm = any(at >= 20 for at in weights)
     return (
-        site.input(0).dtype == FLOAT32
+        (site.input(0).dtype == FLOAT32 or _means_its_scales(site))
         and site.option("activation") in _ACTIVATIONS
         and site.option("kernel_type") != "BASIC"
         and not has_layer_norm
@@ -42,7 +57,27 @@ def can_hold_state_in_resources(site: Site) -> bool:
     )
 
 
-def with_state_in_resources(model: Model, sites: Sequence[Site]) -> Model:
+def _means_its_scales(site: Site) -> bool:
+    """The integer kernels assume the usual scales, whatever the file says. Floats would go by the file."""
+
+    def is_product(bias: Spec, x: Spec, weights: Spec) -> bool:
+        return math.isclose(scale_of(bias), scale_of(x) * scale_of(weights), rel_tol=1e-3)
+
+    x = site.input(0)
+    if site.op == "SVDF":
+        return not site.has_input(3) or is_product(site.input(3), site.input(4), site.input(2))
+    if "LSTM" not in site.op or len(site.node.intermediates) != 5:
+        return False
+    layer: Layer[Spec] = Layer.of([site.input(at) if site.has_input(at) else None for at in range(1, 18)])
+    hidden = site.plan.specs[site.node.intermediates[4]]
+    return (
+        not (layer.peepholes or layer.projection)
+        and hidden.quant == site.input(18).quant == site.output.quant
+        and all(is_product(bias, x, layer.inputs[gate]) for gate, bias in layer.biases.items())
+    )
+
+
+def _with_state_in_resources(model: Model, sites: Sequence[Site]) -> Model:
     """A new subgraph, which is called once, sets each state to zeros."""
     start = GraphBuilder("initial_state")
     for site in sites:
@@ -77,7 +112,8 @@ def _handle(b: GraphBuilder, tensor: int) -> Ref:
 
 
 def _unrolled(site: Site, b: Editor) -> Ref:
-    x, axis, tensors = b.operand(0), _time_axis(site), _states(site)
+    x = as_float(b, b.operand(0))
+    axis, tensors = _time_axis(site), _states(site)
     batch = x.shape.static[1 if axis == 0 else 0]
     shapes = [site.graph.tensors[tensor].shape for tensor in tensors]
     handles = [_handle(b, tensor) for tensor in tensors]
@@ -92,7 +128,8 @@ def _unrolled(site: Site, b: Editor) -> Ref:
         outputs.append(output)
     for handle, state, shape in zip(handles, states, shapes, strict=True):
         b.ops("ASSIGN_VARIABLE", handle, b.reshape(state, shape), outputs=[])
-    return outputs[0] if axis is None else b.op("PACK", *outputs, values_count=count, axis=axis)
+    result = outputs[0] if axis is None else b.op("PACK", *outputs, values_count=count, axis=axis)
+    return quantized_like(b, result, site.output)
 
 
 def _activated(b: Editor, site: Site, x: Ref) -> Ref:

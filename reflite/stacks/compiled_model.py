@@ -4,23 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from reflite.assessment.case import Case
 from reflite.assessment.checks.stacks import claims_in
+from reflite.assessment.checks.variables import REFUSAL_OF_VARIABLES, variable_tensors
 from reflite.backends.protocol import Backend
 from reflite.backends.runners import cpu_timeout, missing_runtime
 from reflite.gpu_emulator.gate import dynamic_tensors
 from reflite.gpu_emulator.verdict import DynamicTensor
 from reflite.issues import rules
-from reflite.issues.finding import Finding, located, other_nodes_text
+from reflite.issues.finding import Finding, located
 from reflite.kernels.dtypes import FLOAT32
-from reflite.model.graph import ABSENT
-from reflite.rewrites.change import Kind, Repair
+from reflite.rewrites.change import Repair
 from reflite.rewrites.interface import with_io
-from reflite.rewrites.state import can_hold_state_in_resources, with_state_in_resources
 from reflite.runtime.sharing import program_for
 from reflite.runtime.site import Site
 from reflite.targets.stack import Stack, needs_a_float_interface, stack
 from reflite.targets.target import Target
 
-_VARIABLE = r"Variable tensors not yet supported"
 _UNSIZED = (r"Failed to set custom allocation for output tensor", r"Failed to get num packed bytes")
 
 
@@ -28,10 +26,10 @@ _UNSIZED = (r"Failed to set custom allocation for output tensor", r"Failed to ge
 class CompiledModel(Stack):
     name = "compiled-model"
     label = "CompiledModel"
-    messages: Sequence[str] = (_VARIABLE, *_UNSIZED)
+    messages: Sequence[str] = (REFUSAL_OF_VARIABLES, *_UNSIZED)
 
     def table(self, case: Case) -> Iterator[Finding]:
-        yield from self.variables(case)
+        yield from variable_tensors(case, self.label)
         yield from self.dynamic_outputs(case)
 
     def warnings(self, case: Case) -> Iterator[Finding]:
@@ -51,25 +49,6 @@ class CompiledModel(Stack):
         if not needs_a_float_interface(self, case.model):
             return None
         return Repair("give it float32 inputs and outputs", lambda model: with_io(model, FLOAT32, lambda _: (0, 0)))
-
-    def variables(self, case: Case) -> Iterator[Finding]:
-        if not any(tensor.is_variable for graph in case.model.subgraphs for tensor in graph.tensors):
-            return
-        sites = [s for s in case.sites() if any(s.graph.tensors[t].is_variable for t in s.node.inputs if t != ABSENT)]
-        summary = "write the recurrent nodes with plain ops, and keep their state in resource variables"
-        kind: Kind = "requantizes" if any(site.is_hybrid for site in sites) else "reorders"
-        repair = Repair(summary, lambda model: with_state_in_resources(model, sites), kind, pins=True)
-        yield Finding(
-            rules.TARGET_LIMIT,
-            "error",
-            f"{self.label} does not load the variable tensor of {sites[0] if sites else 'the file'}",
-            "The Interpreter keeps a recurrent node's state in such a tensor. CompiledModel, and all that is built on "
-            f"it, refuses the file.{other_nodes_text(sites)}",
-            "Convert the model with its state in resource variables, or as inputs and outputs.",
-            repair=repair if sites and all(map(can_hold_state_in_resources, sites)) else None,
-            claims=claims_in(case.log, [_VARIABLE]),
-            **(located(sites) if sites else {}),
-        )
 
     def dynamic_outputs(self, case: Case) -> Iterator[Finding]:
         dynamic = list(dynamic_tensors(program_for(case.model), case.plan))

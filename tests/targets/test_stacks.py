@@ -9,6 +9,7 @@ import reflite
 from bench.probe_models import MEDIAPIPE, WEB, recorded
 from reflite import ModelBuilder
 from reflite.backends.local import Local
+from reflite.kernels.spec import Spec
 from reflite.model.format.metadata import stated_inputs
 from reflite.targets.names import targets_named
 from reflite.targets.stack import all_stacks
@@ -131,6 +132,28 @@ def test_state_moves_into_resource_variables(name):
     fixed, inputs = reflite.fix(model, runtime="compiled-model"), [draw(model.main.tensors[model.main.inputs[0]].shape)]
     assert (fixed.result, fixed.basis) == ("right", "measured")
     assert_same(*(run_official(each, inputs, "builtin", calls=3)[0] for each in (fixed.model, model)))
+
+
+def integer_lstm(bias_scale):
+    b, state = ModelBuilder(), Spec(np.dtype(np.int8), quant=Q(1 / 128))
+    weights = [b.constant(draw([4, 4], np.int8, seed=seed), quant=Q(1 / 256)) for seed in range(8)]
+    biases = [b.constant(draw([4], np.int32, -9000, 9000, seed), quant=Q(bias_scale)) for seed in range(4)]
+    states = b.variable([1, 4], np.int8, state.quant), b.variable([1, 4], np.int16, Q(2**-11))
+    operands = b.input("x", [1, 4], np.int8, Q(1 / 64)), *weights, *[None] * 3, *biases, None, None, *states
+    scratch = [*[Spec(np.dtype(np.int16), quant=Q(2**-12))] * 4, state]
+    return b.build(*b.ops("LSTM", *operands, outputs=[state], intermediates=scratch, activation="TANH"))
+
+
+def test_an_integer_lstm_is_repaired_for_the_accelerator():
+    model, inputs = integer_lstm(2**-14), [draw([1, 4], np.int8)]
+    fixed = reflite.fix(model, inputs, delegate="litert-gpu")
+    assert (fixed.applied[0].code, fixed.result) == ("target-limit", "right")
+    new, old = (run_official(each, inputs, "builtin", calls=3)[0] for each in (fixed.model, model))
+    assert np.abs(new.astype(int) - old).max() <= 2 < np.abs(old).max()
+
+
+def test_an_integer_lstm_stays_if_its_kernel_ignores_a_stated_scale():
+    assert reflite.fix(integer_lstm(2**-17), runtime="compiled-model").model is None
 
 
 def test_the_web_gets_a_float_interface_and_a_pinned_batch():

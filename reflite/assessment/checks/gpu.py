@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
 from reflite.assessment.case import Case, check, shape_chain
+from reflite.assessment.checks.variables import REFUSAL_OF_VARIABLES, variable_tensors
 from reflite.issues import rules
 from reflite.issues.finding import EVIDENCE, Finding, Severity, listed, located, other_nodes_text, sentence
 from reflite.logs.claims import Claim, logged_batch
@@ -63,6 +64,9 @@ def refused_nodes(case: Case) -> Iterator[Finding]:
         return
     verdict, plan, error = case.verdict, case.plan, case.verdict.error
     if error and error.stage == "prepare":
+        return
+    if error and REFUSAL_OF_VARIABLES in error.message:
+        yield from variable_tensors(case, "LiteRT's accelerator")
         return
     troubled = {node.index for node in verdict.refused} | ({error.node} if error and error.node is not None else set())
     patterns = [found for site in sites_of(plan, "BATCH_TO_SPACE_ND") if (found := dilated_pattern(site))]
