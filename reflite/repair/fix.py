@@ -209,7 +209,8 @@ def _finished(first: State, work: Work, static: bool) -> Fixed:
         fixed = _repaired(first, work) if work.applied else _unchanged(first, work)
         check_time()
     except OutOfTime as stop:
-        result, coverage = worst_result([first.result, "unknown"]), first.assessments[0].coverage
+        result = worst_result([first.result, "unknown"])
+        coverage = replace(first.assessments[0].coverage, not_examined=(f"any repair, since {stop}",))
         causes = (out_of_time(stop), *first.causes)
         return Fixed(None, (), (), first.faults, coverage=coverage, result=result, causes=causes)
     return fixed

@@ -19,7 +19,7 @@ def coverage_json(coverage: Coverage) -> dict[str, Any]:
 
 def verdict_line(result: Result, basis: Basis, causes: Sequence[Finding] = ()) -> str:
     if result == "unknown" and causes:
-        return f"Result: UNKNOWN, since {causes[0].title}. {causes[0].remedy}"
+        return f"Result: UNKNOWN: {causes[0].title}. {causes[0].remedy}"
     if result == "unknown":
         return "Result: UNKNOWN."
     return f"Result: {result if result == 'right' else result.upper()}, {BASES[basis]}."
