@@ -40,7 +40,8 @@ def _reported():
     yield "cast on an old release", (chain([1, 2], node("CAST", dtype=np.uint8)), wrapping)
 
 
-CASES = {code: case for code, case in gallery.examples().items() if "log" not in case[1]}
+# `check` and `gpu` take neither a log nor an app's numbers.
+CASES = {code: case for code, case in gallery.examples().items() if case[1].keys().isdisjoint({"log", "got"})}
 CASES |= dict(_of_the_gpu()) | dict(_reported())
 
 

@@ -45,7 +45,7 @@ def newest_dense():
         (classifier, BYTES, "input-mismatch", None, "640x480 RGBA"),
         (planar_int8, TYPES.format("copyTo"), "input-mismatch", None, "model's output"),
         (planar_int8, TYPES.format("setTo"), "input-mismatch", None, "model's input"),
-        (planar_int8, "Error: Element type INT8 is not supported.", "interface", None, "input of type int8"),
+        (planar_int8, "TensorBuffer does not support data type: INT8", "interface", None, "input of type int8"),
     ],
 )
 def test_a_log_is_held_against_the_file(model, log, code, node, words):

@@ -93,7 +93,8 @@ def _steps(weights: Spec, stored: Array) -> Array:
     zero = weights.quant.zero_point if weights.quant and is_quantized(weights) else 0
     if weights.quant and is_quantized(weights) and (weights.quant.zero_points != zero).any():
         return np.ones(stored.shape, np.float32)  # each channel has its own zero, so nothing is claimed
-    return np.asarray(np.abs(stored.astype(np.float32) - zero))
+    with np.errstate(invalid="ignore"):  # a damaged file may hold a signalling NaN
+        return np.asarray(np.abs(stored.astype(np.float32) - zero))
 
 
 @check
