@@ -64,6 +64,9 @@ def _settings_for(target: Target) -> dict[str, object]:
     needs = [target.release.requirement] if target.release else []
     needs += ["the classic GPU delegate: give its library as an argument"] if target.delegate == "gpu" else []
     needs += ["tflite-micro"] if target.micro else []
+    needs += (
+        [f"{target.stack.label}: this script runs only the Interpreter of its own computer"] if target.stack else []
+    )
     gpu = (target.precision or "fp32") if target.delegate == "litert-gpu" else None
     return {"resolver": KERNEL_SETS[target.kernels], "needs": needs, "gpu": gpu, "micro": target.micro}
 
