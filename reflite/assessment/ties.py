@@ -7,6 +7,7 @@ own values at each choice, and the outputs must agree with that run.
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,16 @@ import numpy as np
 from reflite.assessment.case import Case
 from reflite.backends.protocol import Backend, Run
 from reflite.inputs.feed import Call
-from reflite.kernels.dtypes import FLOAT16, FLOAT32, Array
-from reflite.measure.origins import after_readers, operands_of_choices
+from reflite.kernels.dtypes import FLOAT16, FLOAT32, INT32, Array
+from reflite.kernels.numerics.quantization import real_values
+from reflite.measure.origins import RANKINGS, after_readers, operands_of_choices
 from reflite.measure.terms import small_sums, usual_size
-from reflite.policy.outputs import OutputError, Reading
+from reflite.model.graph import Model
+from reflite.policy.outputs import OutputError, Reading, scale_of_a_sum
 from reflite.runtime.failure import NodeError
 from reflite.runtime.program import Program
-from reflite.runtime.site import Site
+from reflite.runtime.site import Site, sites_of
 from reflite.runtime.steps import Step
-
-_RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
 
 
 class _Rerun(NamedTuple):
@@ -69,12 +70,24 @@ class SecondLook(ExitStack):
             errors += policy.judge(plan, run.tensors, {tensor: wanted}, allowing)
         return errors
 
+    @cached_property
+    def _showing_choices(self) -> Model:
+        """A real GPU shows only outputs. With every tensor as one, its shaders may not compile, and give zeros."""
+        plan = self._case.plan
+        operands = sorted(operands_of_choices(plan) & plan.graph.producers.keys())
+        rankings = sites_of(plan, *RANKINGS)
+        picks = [site.node.outputs[-1] for site in rankings if site.outputs[-1].dtype == INT32]  # it shows no int64
+        return self._case.model.with_outputs([*plan.graph.outputs, *operands, *picks])
+
     def _shown(self, call: Call, reading: Reading) -> Mapping[int, Array]:
         if self._session is None:
             remembering = self._runner.remembering() if self._case.feed.keeps_state else None
             self._session = self.enter_context(remembering) if remembering else self._runner
-        model = self._case.model
-        shown = dict(self._session.run(model, call.arrays, keep_all=True).tensors)
+        model, target = self._case.model, self._runner.target
+        if self._runner.is_real and target and target.delegate:
+            shown = dict(self._session.run(self._showing_choices, call.arrays).tensors)
+        else:
+            shown = dict(self._session.run(model, call.arrays, keep_all=True).tensors)
         for tensor, value in zip(model.main.inputs, call.arrays, strict=True):
             if reading.float16 and value.dtype == FLOAT32:
                 with np.errstate(over="ignore"):
@@ -102,13 +115,14 @@ class SecondLook(ExitStack):
                 continue
             for tensor, value in zip(step.node.outputs, step.outputs, strict=True):
                 follow(tensor, value)
-            if step.node.op in _RANKINGS and step.node.inputs[0] in own:
+            if step.node.op in RANKINGS and step.node.inputs[0] in own:
                 indices = step.node.outputs[-1]
                 if indices in theirs and _picks_equal_values(Site(frame.plan, step.number), step, theirs[indices]):
                     frame.assign(indices, theirs[indices])
             for tensor, each in small.items():
                 if each.site.index == step.number:
-                    scales[tensor] = min(usual_size(each.site, step), each.most)
+                    result = real_values(each.site.output, step.outputs[0])
+                    scales[tensor] = scale_of_a_sum(min(usual_size(each.site, step), each.most), result)
         return _Rerun(dict(zip(graph.outputs, frame.outputs, strict=True)), theirs, own, scales)
 
 

@@ -11,8 +11,10 @@ from reflite.runtime.site import Site, sites_of
 
 LINEAR_LAYERS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
 _KEEPING_ORDER = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
+RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
 _SELECTIONS = (
-    *("ARG_MAX", "ARG_MIN", "TOPK_V2", "MaxPoolingWithArgmax2D"),
+    *RANKINGS,
+    "MaxPoolingWithArgmax2D",
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess"),
 )
 _CHOICES = (
@@ -78,6 +80,16 @@ def joined_parts(plan: Plan, tensor: int) -> Array | None:
 def choices(plan: Plan) -> list[Site]:
     """The nodes at which the least change of a value can change the result altogether."""
     return [site for site in sites_of(plan, *_CHOICES) if site.op != "CAST" or site.output.dtype.kind in "iub"]
+
+
+def ranked_axis(plan: Plan, tensor: int) -> int | None:
+    """The axis along which a node picks the best of these values. None if no node does."""
+    for site in (Site(plan, index) for index in plan.graph.consumers.get(tensor, ())):
+        if site.op == "TOPK_V2":
+            return -1
+        if site.op in RANKINGS and site.input(1).has_value:
+            return int(site.input(1).value.item())
+    return None
 
 
 def operands_of_choices(plan: Plan) -> set[int]:

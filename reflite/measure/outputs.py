@@ -29,12 +29,13 @@ def deviation(
     *,
     parts: Array | None = None,
     logits: bool = False,
+    ranked_axis: int | None = None,
     least_scale: float = 0.0,
     outlier_weight: float = 1.0,
 ) -> Deviation:
     """The worst of the ways to read two finite tensors. `parts` numbers the piece that each value was joined from.
 
-    `outlier_weight` is how much the single worst value counts.
+    A later node picks the best along `ranked_axis`. `outlier_weight` is how much the single worst value counts.
     """
     difference, sizes = np.abs(got - wanted), np.abs(wanted)
     if not difference.any():
@@ -48,8 +49,11 @@ def deviation(
         found += _by_part(difference, sizes, parts, floor)
     if logits and wanted.shape[-1] >= FEWEST_VALUES:
         found += _as_logits(got, wanted, floor)
+    if ranked_axis is not None:
+        found.append(_as_ranked(got, wanted, ranked_axis, floor, outlier_weight))
     if masked_places(wanted).any():
-        rest = deviation(*unmasked(got, wanted), parts=parts, logits=logits, least_scale=max(least_scale, 1.0))
+        least = max(least_scale, 1.0)
+        rest = deviation(*unmasked(got, wanted), parts=parts, logits=logits, ranked_axis=ranked_axis, least_scale=least)
         found.append(Deviation(rest.error, rest.where or "outside its mask"))
     return max(found, key=lambda each: each.error)
 
@@ -103,10 +107,20 @@ def _by_part(difference: Array, sizes: Array, parts: Array | None, floor: float)
     yield Deviation(float(errors.max()), f"in part {errors.argmax()} of the {count} that it joins")
 
 
+def _centred(values: Array, axis: int) -> Array:
+    return np.asarray(values - values.mean(axis, keepdims=True))
+
+
+def _as_ranked(got: Array, wanted: Array, axis: int, floor: float, weight: float) -> Deviation:
+    """A ranking sees only how its values differ from one another, however large they all are."""
+    spread = max(float(np.abs(_centred(wanted, axis)).max()), floor)
+    error = float(np.abs(_centred(got - wanted, axis)).max()) / spread
+    return Deviation(weight * error, "among the values that it ranks, after centring")
+
+
 def _as_logits(got: Array, wanted: Array, floor: float) -> Iterator[Deviation]:
     """SOFTMAX ignores what a row has in common, so a large offset must not hide a change of the answer."""
-    got = got - got.mean(-1, keepdims=True)
-    wanted = wanted - wanted.mean(-1, keepdims=True)
+    got, wanted = _centred(got, -1), _centred(wanted, -1)
     scales = np.maximum(np.abs(wanted).max(-1), floor)
     yield Deviation(float((np.abs(got - wanted).max(-1) / scales).max()), "among its logits, after centring")
     chosen = np.take_along_axis(wanted, got.argmax(-1)[..., None], -1)[..., 0]

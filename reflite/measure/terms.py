@@ -13,6 +13,7 @@ from reflite.runtime.site import Site
 from reflite.runtime.steps import Step
 
 _REDUCTIONS = ("MEAN", "SUM")
+_SUMS = (*LINEAR_LAYERS, *_REDUCTIONS)
 
 
 class SmallSum(NamedTuple):
@@ -29,8 +30,7 @@ def small_sums(plan: Plan) -> dict[int, SmallSum]:
         if site and site.op == "TANH":  # near 0, it passes its operand on
             site, most = maker_of(plan, site.node.inputs[0]), 1.0
         site = before_bias(site)
-        is_a_sum = site and site.op in (*LINEAR_LAYERS, *_REDUCTIONS)
-        if site and is_a_sum and site.output.is_static and 0 < (site.output.size or 0) < FEWEST_VALUES:
+        if site and site.op in _SUMS and site.output.is_static and site.output.size in range(1, FEWEST_VALUES):
             found[tensor] = SmallSum(site, most)
     return found
 

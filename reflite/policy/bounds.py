@@ -11,6 +11,8 @@ PIXEL_WEIGHT = 0.5
 """At the steep edges of a mask or an image, float16 moves single pixels far more than all others."""
 FAINTEST_SCORE = 0.1
 """In float16, the least scale of a sigmoid's output. Where nothing is found, its small values are all noise."""
+LOGIT_SCALE = 4
+"""The largest scale of a sum near 0. A sigmoid's slope is at most 1/4, so it then moves by no more than the bound."""
 ESTIMATE_MARGIN = 1.6
 """An estimate of float16's error may be off by this factor."""
 OUTPUT_STEPS = 12

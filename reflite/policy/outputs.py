@@ -8,7 +8,7 @@ import numpy as np
 
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.measure.gap import gap_between, peak, widened
-from reflite.measure.origins import are_logits, joined_parts, last_quantization, maker_of
+from reflite.measure.origins import are_logits, joined_parts, last_quantization, maker_of, ranked_axis
 from reflite.measure.outputs import Deviation, deviation
 from reflite.policy import bounds
 from reflite.policy.nodes import require_tolerance
@@ -96,6 +96,11 @@ def is_too_close_to_call(estimates: Sequence[OutputError]) -> bool:
     return 1 / bounds.ESTIMATE_MARGIN <= worst <= bounds.ESTIMATE_MARGIN
 
 
+def scale_of_a_sum(terms: float, result: Array) -> float:
+    """Terms that cancel excuse a small error in their sum, but never one that would change a decision."""
+    return min(terms, bounds.LOGIT_SCALE * max(peak(result), 1.0))
+
+
 def far_steps(plan: Plan) -> float:
     """How far one quantized node must be off for that to be no rounding."""
     is_16_bit = any(spec.quant and spec.dtype.itemsize == 2 for spec in plan.specs)
@@ -124,6 +129,7 @@ def _measured(plan: Plan, tensor: int, got: Array, wanted: Array, reading: Readi
             wanted,
             parts=parts if parts is not None and parts.shape == wanted.shape else None,
             logits=are_logits(plan, tensor),
+            ranked_axis=ranked_axis(plan, tensor),
             least_scale=max(steps, faintest, reading.least_scales.get(tensor, 0.0)),
             outlier_weight=bounds.PIXEL_WEIGHT if reading.float16 and parts is None and _is_a_map(wanted) else 1.0,
         )

@@ -57,12 +57,9 @@ class Duel:
 
     def _harm(self, probes: Sequence[Probe], noise: float) -> str | None:
         calls, slack = [probe.call for probe in probes], {id(probe.call): probe.slack for probe in probes}
-        runners = _runners(self.new) if calls else []
-        if not runners:
-            return None
         truth = self.old if self.keeps_outputs else self.new
         samples = _with_finite_outputs(truth, calls)
-        for runner in runners if samples else ():
+        for runner in _runners(self.new) if samples else ():
             new = _trials(self.new, runner, samples)
             suspects = [trial for trial in new if _excess(trial) > slack[id(trial.call)] and not trial.is_cut_short]
             if not suspects:
@@ -71,7 +68,7 @@ class Duel:
             old = {id(trial.call): trial for trial in _trials(self.old, runner, own)}
             for trial in suspects:
                 before = old.get(id(trial.call))
-                if before and not before.failure and (not before.went_wrong or _has_grown(trial, before, noise)):
+                if before and (not before.went_wrong or _has_grown(trial, before, noise)):
                     return _in_words(trial, before)
         return None
 

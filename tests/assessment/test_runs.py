@@ -18,8 +18,6 @@ from reflite.inputs.feed import feeds_for
 from reflite.model.build import ModelBuilder
 from reflite.model.graph import Signature
 from reflite.policy.outputs import Policy
-from reflite.targets.defects import defect as table
-from reflite.targets.defects.where import KernelSets
 from reflite.targets.target import Target
 from tests.diagnose.faults import chain, node
 from tests.support import Q, draw
@@ -44,14 +42,6 @@ def tamper(monkeypatch):
         monkeypatch.setattr(Official, "run", lambda self, m, inputs, **o: change(real(self, m, inputs, **o), inputs))
 
     return install
-
-
-@pytest.fixture
-def declare(monkeypatch):
-    monkeypatch.setattr(table, "_DEFECTS", table.all_defects())
-    return lambda effect: reflite.defect("made-up", "ABS", on=KernelSets(), effect=effect, says="No.")(
-        lambda site: True
-    )
 
 
 def test_the_basis_is_the_best_that_ran(monkeypatch):
@@ -161,6 +151,16 @@ def test_a_logit_near_zero_raises_no_alarm():
     assert verdict(model, np.float32([[1.0003, 1]]), **HALF)[0] == "right"
 
 
+def test_large_terms_do_not_excuse_a_logit_that_is_far_off():
+    model = chain([1, 3], node("FULLY_CONNECTED", np.float32([[1e-5, 100, -100]]), None))
+    assert verdict(model, np.float32([[50000, 10.003, 10]]), **HALF)[0] == "wrong"
+
+
+def test_an_offset_does_not_make_a_tie_of_every_score():
+    model = chain([1, 16], node("ADD", 4000.0), node("ABS"), node("ARG_MAX", 1, dtype=np.int32, output_type=np.int32))
+    assert verdict(model, np.linspace(0, 0.9, 16, dtype=np.float32)[None], **HALF)[0] == "wrong"
+
+
 def test_a_defects_own_name_works_as_a_code():
     options = {"targets": ["opencl+fp32"], "signature": "prefill"}
     assert reflite.check(TINY_LLM, accept=["unequal-stacks"], **options).passed
@@ -228,7 +228,7 @@ def test_one_output_of_nan_leaves_the_others_to_be_judged():
 
 def test_one_accepted_cause_does_not_pass_another(declare, tmp_path):
     declare("crash")
-    reflite.defect("second", "NEG", on=KernelSets(), effect="crash", says="No.")(lambda site: True)
+    declare("crash", "second", "NEG")
     reflite.save(chain([1, 4], node("ABS"), node("NEG")), path := tmp_path / "m.tflite")
     choices = ["made-up"], ["made-up", "second"]
     assert [reflite.check(path, targets=["cpu"], accept=each).passed for each in choices] == [False, True]

@@ -20,6 +20,7 @@ from reflite.kernels.spec import Spec
 from reflite.measure.gap import real_error
 from reflite.model.cut import cut
 from reflite.policy.outputs import Policy, far_steps
+from reflite.policy.roundings import rounded_tensors
 from reflite.rewrites.change import REWRITES, Repair, first_of, repair_of
 from reflite.rewrites.dequantize import in_float
 from reflite.rewrites.integers import in_a_wider_type
@@ -57,8 +58,7 @@ def is_in_a_table(finding: Finding) -> bool:
 def _first_far_off(case: Case, trial: Trial) -> tuple[int | None, str] | None:
     """The first node that is off by itself, given the runtime's own inputs."""
     assert trial.call
-    tolerance = trial.worst.bound if trial.worst and case.policy.tolerance is None else _far()
-    feed = _as_feed(case, trial.call.arrays)
+    tolerance, feed = _bound_of_a_node(case, trial), _as_feed(case, trial.call.arrays)
     compared = diff(case.model, feed, against=trial.runner, tolerance=tolerance, steps=far_steps(case.plan))
     first, diverging = compared.first_divergence, [row for row in compared.nodes if row.diverges and not row.subgraph]
     excused = _rounded_otherwise(case, trial, [row.index for row in diverging], tolerance)
@@ -71,6 +71,14 @@ def _first_far_off(case: Case, trial: Trial) -> tuple[int | None, str] | None:
         if row.own and row.own.in_steps and row.own.error and not (row.subgraph or case.plan.specs[row.tensor].quant):
             return row.index, f"Given the same inputs, tensor {row.tensor} has other values."
     return None
+
+
+def _bound_of_a_node(case: Case, trial: Trial) -> float:
+    """The usual one of the worst output. The user's own bound is for outputs, and says nothing of a node."""
+    if trial.worst is None:
+        return _far()
+    is_half = trial.runner.fidelity_on(case.model) == "half"
+    return Policy().bound(float16=is_half, rounded=trial.worst.tensor in rounded_tensors(case.model, 0))
 
 
 def _rounded_otherwise(case: Case, trial: Trial, nodes: Sequence[int], tolerance: float) -> set[int]:

@@ -89,10 +89,10 @@ class Gate:
     def measured(self, model: Model, runner: Backend, only: int | None = None) -> "Measured":
         """Of a version of the exposed model, on every sample or on one. It raises `UsageError` if that fails."""
         places = {t: self.exposing(self.model).main.outputs.index(t) for t in self.tensors}
-        is_single = only is not None and not self.case.feed.keeps_state
-        samples = [(only, self.wanted(only))] if only is not None and is_single else self._all_wanted()
+        only = None if self.case.feed.keeps_state else only
+        samples = self._all_wanted() if only is None else [(only, self.wanted(only))]
         graph, losses, times = model.main, [], []
-        session = None if is_single else runner.remembering()
+        session = runner.remembering() if only is None else None
         with session or nullcontext():
             for number, wanted in samples:
                 run = (session or runner).run(model, self.calls[number].arrays)
