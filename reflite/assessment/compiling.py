@@ -4,6 +4,7 @@ from collections import Counter
 
 from reflite.assessment.case import Case
 from reflite.deadline import OutOfTime
+from reflite.errors import UsageError
 from reflite.issues import rules
 from reflite.issues.finding import Finding, listed, located
 from reflite.model.graph import Model
@@ -24,6 +25,12 @@ def _refusal(case: Case, stack: Stack, words: str) -> Finding:
     def accepts(model: Model) -> bool:
         return stack.compile(model).refusal is None
 
+    def worked_out() -> Repair:
+        try:
+            return inquiry.repair()
+        except UsageError as error:  # its own words may show that the model is not what it objects to
+            raise UsageError(f"{error}. {words.removesuffix('.')}") from error
+
     inquiry = Inquiry(case.plan, accepts)
     try:
         site = inquiry.refused_node()
@@ -40,7 +47,7 @@ def _refusal(case: Case, stack: Stack, words: str) -> Finding:
         "`reflite fix` asks it about other forms of that node. Else avoid this form in the source model.",
         proof=proof,
         evidence="measured",
-        repair=Repair("try other forms of the nodes that it refuses", lambda model: model, worked_out=inquiry.repair),
+        repair=Repair("try other forms of the nodes that it refuses", lambda model: model, worked_out=worked_out),
         claims=tuple(case.log.of("stack", "tool_error")),
         **(located([site]) if site else {}),
     )

@@ -7,6 +7,8 @@ from reflite.errors import UsageError
 from reflite.model.graph import Model
 from reflite.targets.stack import Compiled, Stack
 
+_SHELL_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>", "2>&1", ">/dev/null", "2>/dev/null")
+
 
 class Command(Stack):
     """It gets each candidate's path in place of {}, or else as its last word. Exit status 0 accepts."""
@@ -22,6 +24,10 @@ class Command(Stack):
             raise UsageError(f"Cannot read the command: {error}. Check its quotes.") from None
         if not words:
             raise UsageError("The command is empty. Give one such as 'vela {}'.")
+        if operator := next((word for word in words if word in _SHELL_OPERATORS and isinstance(command, str)), None):
+            raise UsageError(
+                f"The command has {operator}, and no shell is used. Put it in a script: 'sh judge.sh {{}}'."
+            )
         self._words = words if any("{model}" in word for word in words) else [*words, "{model}"]
         self._answers: dict[tuple[str, ...], Done] = {}
 

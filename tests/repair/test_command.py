@@ -1,10 +1,13 @@
 """`fix --command`, and compilers: the refused node is found, and its forms are tried, in few calls."""
 
+import os
+import select
 import sys
 
 import pytest
 
 import reflite
+from reflite.backends.process.tool import run_command
 from reflite.repair.command import Command
 from reflite.targets.stack import Compiled, all_stacks
 from tests.diagnose.faults import chain, node
@@ -52,6 +55,16 @@ def test_a_tool_that_refuses_everything_blames_no_node(tool):
     tool(lambda model: True)
     fixed = reflite.fix(MODEL, command="tool")
     assert (fixed.result, fixed.model, fixed.causes[0].node) == ("fails", None, None)
+    assert "No" in str(fixed.rejected[0].verification)
+
+
+def test_a_script_that_hangs_is_ended_with_what_it_started(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    assert run_command(["sh", "-c", 'sleep 20 > "$0"; true', str(pipe)], 0.3).status is None
+    os.set_blocking(reader, True)
+    with os.fdopen(reader, "rb") as file:
+        assert select.select([file], [], [], 10)[0] and file.read() == b""  # its last writer is gone
 
 
 def test_the_real_command_gets_a_plain_path_and_no_shell(cli, tmp_path):
@@ -62,7 +75,10 @@ def test_the_real_command_gets_a_plain_path_and_no_shell(cli, tmp_path):
     assert (tmp_path / "seen").read_text().endswith("model.tflite")
 
 
-@pytest.mark.parametrize(("command", "words"), [("", "empty"), ("a 'b", "quotes"), ("./no-such-tool {}", "Cannot run")])
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [("", "empty"), ("a 'b", "quotes"), ("./no-such-tool {}", "Cannot run"), ("echo {} && false", "no shell")],
+)
 def test_a_command_that_cannot_run_is_one_clear_message(command, words):
     with pytest.raises(reflite.UsageError, match=words):
         reflite.fix(MODEL, command=command)

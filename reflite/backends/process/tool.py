@@ -3,9 +3,13 @@
 import hashlib
 import os
 import shlex
+import signal
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +21,7 @@ from reflite.model.format.write import content_of
 from reflite.model.graph import Model
 
 _SECONDS = 900.0
+_SECONDS_BETWEEN_LOOKS = 0.05
 _MOST_REMEMBERED = 64
 _MOST_CHARACTERS = 400
 
@@ -46,18 +51,33 @@ def run_command(words: Sequence[str], timeout: float, environment: Mapping[str, 
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         settings = {**os.environ, **(environment or {})}
         try:
-            done = subprocess.run(
-                words, stdin=subprocess.DEVNULL, stdout=out, stderr=err, timeout=timeout, env=settings
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=settings, start_new_session=True
             )
-            status: int | None = done.returncode
-        except subprocess.TimeoutExpired:
-            status = None
         except OSError as error:
             raise UsageError(f"Cannot run {words[0]!r}: {error.strerror}. No shell is used to run it.") from None
+        status = _status_of(process, timeout)
         out.seek(0)
         err.seek(0)
         errors = decode_text(err.read())
         return Done(status, f"{decode_text(out.read())}\n{errors}", errors)
+
+
+def _status_of(process: "subprocess.Popen[bytes]", timeout: float) -> int | None:
+    """A script that is given up on is ended together with what it has started."""
+    end = time.monotonic() + timeout
+    try:
+        while time.monotonic() < end and deadline.current().remaining > 0:
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(_SECONDS_BETWEEN_LOOKS)
+        return None
+    finally:
+        if process.poll() is None:
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def run_tool(
@@ -80,8 +100,8 @@ def run_tool(
     with tempfile.TemporaryDirectory(prefix="reflite-") as name:
         (path := Path(name, "model.tflite")).write_bytes(content)
         command = [word.replace("{model}", str(path)).replace("{folder}", name) for word in words]
-        done = run_command(command, min(_SECONDS, deadline.current().remaining + 0.01), environment)
-        deadline.check_time()  # Ctrl-C reaches the tool too
+        done = run_command(command, _SECONDS, environment)
+        deadline.check_time()
         made = Path(name, result or "")
         written = load(made.read_bytes()) if done.status == 0 and made.is_file() and made.stat().st_size else None
     if written or len(answers) >= _MOST_REMEMBERED:  # compiled models are large, so only the latest is kept
