@@ -29,9 +29,14 @@ from reflite.targets.target import Target
 
 _FILTERS_FOR_ALL = 2
 """The smoothest and the roughest. The others lie between them, and are tried only on the nearest ways."""
+_FILTERS_FOR_ONE_MISTAKE = 6
 _NEAREST = 6
 _MOST_RIVALS = 3
+_DIGITS_FOR_FEW = 4
+_PRINT_MORE = "Print more of the output, with all its digits."
 _FEWEST_FOR_AN_OUTPUT_RELATION = 4
+_FEWEST_FOR_A_NEAR_FIT = 3
+"""Of hundreds of ways, one comes near any single number. Two probabilities are one number."""
 
 
 class _Fit(NamedTuple):
@@ -69,7 +74,10 @@ class _Search:
 
     def finding(self) -> Finding:
         filters = self.sender.filters
-        if (plain := self._fit((), filters)).error <= self.bounds.right:
+        plain = self._fit((), filters)
+        if not self.got.values.any() and np.abs(plain.values).max(initial=0) <= self.got.slack:
+            return not_run("the app's zeros, since the model's own values there also print as 0", _PRINT_MORE)
+        if plain.error <= self.bounds.right:
             return self._as_right(plain)
         relations(self.sender.families, self._ends_the_search)
         for fit in self._ranking()[:_NEAREST]:
@@ -84,6 +92,9 @@ class _Search:
         rivals = [fit for fit in others if not is_clearly_nearer(max(best.error, self.bounds.least), fit.error)]
         if plain.error <= self._reach(plain) and not is_clearly_nearer(best.error, plain.error):
             return self._as_right(plain)
+        has_all_digits = best.error <= self.bounds.final and self.got.count_with_digits(_DIGITS_FOR_FEW)
+        if self._are_few and not self.is_rounded and not has_all_digits:
+            return self._as_unexplained(plain)
         if best.error <= self.bounds.exact or (best.error <= self._reach(best) and not rivals):
             fits = sorted([best, *rivals], key=lambda fit: len(fit.relation))
             shortest = [fit for fit in fits if len(fit.relation) == len(fits[0].relation)]
@@ -113,7 +124,12 @@ class _Search:
 
     @property
     def _may_agree_by_chance(self) -> bool:
-        return self.is_rounded and self.got.values.size < FEWEST_VALUES
+        return self._are_few or (self.is_rounded and self.got.values.size < FEWEST_VALUES)
+
+    @property
+    def _are_few(self) -> bool:
+        fewest = FEWEST_VALUES if self.got.may_be_the_largest else _FEWEST_FOR_A_NEAR_FIT
+        return self.got.count_with_digits(1) < fewest
 
     def _outputs_meant(self) -> list[int]:
         """Those with just that many values, or else all that have more."""
@@ -133,7 +149,7 @@ class _Search:
             return self.program.run(inputs)
 
     def _ends_the_search(self, relation: Relation) -> bool:
-        filters = self.sender.filters if len(relation) == 1 else self.sender.filters[:_FILTERS_FOR_ALL]
+        filters = self.sender.filters[: _FILTERS_FOR_ONE_MISTAKE if len(relation) == 1 else _FILTERS_FOR_ALL]
         return self._fit(relation, filters).error <= self.bounds.final and not self._may_agree_by_chance
 
     def _fit(self, relation: Relation, filters: Sequence[str]) -> _Fit:
@@ -165,6 +181,8 @@ class _Search:
         forms = [(as_real(value, self.graph, index), step)]
         if step and value.dtype.kind in "iu" and np.array_equal(got.values, np.round(got.values)):
             forms.append((value, 1.0))
+        if got.may_be_the_largest and got.values.size < value.size:
+            forms += [(np.sort(form, axis=None)[::-1], unit) for form, unit in forms]
         fits = []
         for form, unit in forms:
             values = form.ravel()[got.places].astype(float)
@@ -173,10 +191,14 @@ class _Search:
 
     def _reach(self, fit: _Fit) -> float:
         """How far off the true way may be, if the app computes in float16 or has a resize filter of its own."""
+        return self.bounds.near(self._spread(fit))
+
+    def _spread(self, fit: _Fit) -> float:
+        """What the known filters do to the numbers."""
         by_filter = [each.values for each in self.tried[fit.relation].values() if each.output == fit.output]
         with np.errstate(all="ignore"):
             spread = np.ptp(by_filter, axis=0).max() / np.abs(by_filter).max()
-        return self.bounds.near(float(np.nan_to_num(spread)))
+        return float(np.nan_to_num(spread))
 
     def _misread(self) -> Finding | None:
         """The inputs are right, and the app does something to the output."""
@@ -231,6 +253,8 @@ class _Search:
         resized = f", with the photo resized {fit.resize}" if fit.resize != self.sender.filters[0] else ""
         remedy = "If the answer is still wrong, check the labels, and the range that the model was trained on."
         title, cause = "the app feeds and reads the model rightly", f"{self._match(fit)}{resized}."
+        if self._are_few or fit.error > self.bounds.right:
+            cause += " A mistake that moves them so little cannot be ruled out."
         return Finding(rules.CALLER, "note", title, cause, remedy, evidence="replayed")
 
     def _as_mistakes(self, fits: Sequence[_Fit], pairs: int) -> Finding:
@@ -242,7 +266,7 @@ class _Search:
         elif pairs:
             proof = f"No other single mistake fits, but {counted(pairs, 'pair')} of them can give these numbers too."
         if self._may_agree_by_chance:
-            proof += " So few rounded numbers can also agree by chance: try a second input."
+            proof += " So few numbers can also agree by chance: try a second input."
         return Finding(
             rules.CALLER,
             "error",
@@ -283,14 +307,19 @@ class _Search:
     def _as_unexplained(self, plain: _Fit) -> Finding:
         nearest = self._ranking()[0]
         hint = ""
-        if nearest.relation and is_clearly_nearer(nearest.error, plain.error):
+        if self._are_few and not self.is_rounded:
+            hint = f" So few numbers name a mistake only if it gives {_DIGITS_FOR_FEW} digits of them. {_PRINT_MORE}"
+        elif nearest.relation and is_clearly_nearer(nearest.error, plain.error):
             hint = f" The nearest is off by {percent(nearest.error)}: this input {self._way(nearest.relation)}."
-        first = ", ".join(f"{value:.4g}" for value in plain.values[:4])
+        if (self._are_few or not hint) and plain.error <= self._spread(plain) / 2:
+            remedy = "Resize the photo as the app does, and give that with --input."
+            return not_run("the app's numbers, since another resize filter alone can move them that far", remedy)
+        first, read = (", ".join(f"{value:.4g}" for value in each[:4]) for each in (plain.values, self.got.values))
         return Finding(
             rules.CALLER,
             "error",
             "the app's numbers are not the model's, and no known mistake gives them",
-            f"{self._numbers()} not what the model gives for this input, which starts with {first}. "
+            f"{self._numbers()} not what the model gives for this input: {read} against its {first}. "
             f"None of the {len(self._ranking()):,} ways that were tried reproduces them.{hint}",
             "Check that the app has this very input and model file, and does not crop or pad. If it uses a GPU, add "
             "--delegate. To be sure, save the bytes that it passes, and give those with --input.",

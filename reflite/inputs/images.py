@@ -34,6 +34,8 @@ FILTERS = (
     "by the nearest pixel from the corner",
     "bicubically",
     "after a crop of its centre",
+    "with a Lanczos filter",
+    "by the mean of each area",
 )
 """How apps resize. reflite uses the first. OpenCV, TensorFlow and Android use the third or the fourth."""
 
@@ -137,6 +139,10 @@ def _resized(image: "Image", size: tuple[int, int], how: str) -> "Image":
             return Image.fromarray(np.asarray(image)[rows][:, columns])
         case 4:
             return image.resize(size, Image.Resampling.BICUBIC)
+        case 6:
+            return image.resize(size, Image.Resampling.LANCZOS)
+        case 7:
+            return image.resize(size, Image.Resampling.BOX)
     return ImageOps.fit(image, size, Image.Resampling.BILINEAR)
 
 

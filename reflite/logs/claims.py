@@ -17,7 +17,7 @@ from reflite.model.format.schema import BUILTINS
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[)\[[0-9;]*[A-Za-z]")
 _PREFIX = re.compile(
     r"""(?mx) ^(?:[ \t>]*(?:
-          (?:\d{4}-)?\d\d-\d\d[ T]\d\d:\d\d:\d\d[.\d+:]*           # a date and time
+          (?:\d{4}-)?\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:,\d{3})?[.\d+:]*  # a date and time
         | \d\d:\d\d:\d\d\.\d+\ ->                                  # Arduino
         | \d+[ \t]+\d+[ \t]+[VDIWEFA]\ [\w.\-/ ]{1,40}?:           # logcat: process, thread, level, tag
         | \d+-\d+[ \t]+[\w.\-]+[ \t]+[\w.\-:]+[ \t]+[VDIWEFA]\ \   # Android Studio's columns

@@ -92,6 +92,16 @@ def test_values_that_are_cast_and_not_quantized():
         ("out[7] = 0.5\r\nout[2] = 0.25", [0.5, 0.25], [7, 2]),
         ("cat: 0,25\ndog: 0,5\n", [0.25, 0.5], [0, 1]),
         ("10:14:02.118 -> 0.25, 0.5", [0.25, 0.5], [0, 1]),
+        ("input [1, 224, 224, 3]\n[0.25, 0.5] (12 ms)", [0.25, 0.5], [0, 1]),
+        ("[2026-01-31 11:07:14.123] [info] [3, \u22127]", [3, -7], [0, 1]),
+        ("2026-01-31 11:07:14,123 INFO app.py:42 scores 0.25 0.5\nfound 2 things", [0.25, 0.5], [0, 1]),
+        ("tf.Tensor([[0.25 0.5]], shape=(1, 1, 2))", [0.25, 0.5], [0, 1]),
+        ("[np.float32(0.25), np.float32(0.5)]", [0.25, 0.5], [0, 1]),
+        ("I (310) main: out[0][3] = 25, out[0][7] = 50", [25, 50], [3, 7]),
+        ("{'cat': 25.0%, 'dog': 50.0%}", [0.25, 0.5], [0, 1]),
+        ("[(281, 0.5), (7, 0.25)]", [0.5, 0.25], [281, 7]),
+        ("0.5: 653 military uniform\n0.25: 907 Windsor tie", [0.5, 0.25], [653, 907]),
+        ("[1, 2, 3]", [1, 2, 3], [0, 1, 2]),
     ],
 )
 def test_numbers_as_logs_print_them(text, values, places):
@@ -107,3 +117,26 @@ def test_what_cannot_be_replayed_is_refused(photo):
     ):
         with pytest.raises(reflite.UsageError, match=words):
             reflite.explain(classifier(), inputs, got=got, normalize="0..255")
+
+
+def test_a_sound_app_is_not_accused_for_how_it_prints_or_resizes(photo):
+    got = outputs(classifier(), np.asarray(Image.open(photo).resize((24, 24), Image.Resampling.LANCZOS), "f"))[0]
+    best = np.sort(got)[::-1]
+    for text in (str(got), f"cat: {best[0]:.5f}\ndog: {best[1]:.5f}"):
+        assert "rightly" in verdict(classifier(), photo, text, normalize="0..255").title
+
+
+def test_scores_that_print_as_zero_are_no_empty_buffer():
+    b = reflite.ModelBuilder()
+    model, x = b.build(b.op("SOFTMAX", b.input("x", [1, 4]))), np.float32([[0, 0, 0, 20]])
+    found = reflite.explain(model, x, got="[0.0000, 0.0000, 0.0000]")
+    assert (found.result, found.faults) == ("unknown", ())
+
+
+def test_one_number_near_a_mistake_does_not_name_it(photo):
+    pixels = np.asarray(Image.open(photo).resize((24, 24), Image.Resampling.BILINEAR), "f")
+    got = outputs(classifier(), pixels[..., ::-1])[0]
+    found = reflite.explain(
+        classifier(), photo, got=f"out[{got.argmax()}] = {got.max() - 1e-3:.7f}", normalize="0..255"
+    )
+    assert found.result != "right" and not any(each.mistakes for each in found.findings)
