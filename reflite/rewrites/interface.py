@@ -189,10 +189,17 @@ def with_layout(model: Model, layout: str, kept: Collection[int] = ()) -> tuple[
         tensor = graph.tensors[index]
         if len(tensor.shape) != 4 or position in kept or index in graph.inputs:
             continue
-        if mover.cancels(index) or _permuted(tensor, order).shape[mover.plane] in planes:
+        plane = _permuted(tensor, order).shape[mover.plane]
+        is_picture = layout_of(tensor.shape) not in (None, layout) and any(_is_scaled(plane, each) for each in planes)
+        if mover.cancels(index) or plane in planes or is_picture:
             draft.ends.setdefault(index, mover.pulled(index))
             moved.append(position)
     return draft.finished(), moved
+
+
+def _is_scaled(plane: Sequence[int], other: Sequence[int]) -> bool:
+    """Larger or smaller by one factor, as an enlarged picture or a coarse mask is. A single pixel is neither."""
+    return min(plane) > 1 and plane[0] * other[1] == plane[1] * other[0]
 
 
 def _permuted(tensor: Tensor, order: Sequence[int]) -> Tensor:

@@ -68,3 +68,9 @@ def test_a_header_that_only_declares_the_array_says_so(tmp_path):
     (tmp_path / "model.h").write_text("#pragma once\nextern const unsigned char g_model[];\n")
     with pytest.raises(reflite.ModelFileError, match="only declares the array g_model"):
         reflite.load(tmp_path / "model.h")
+
+
+def test_a_new_layout_moves_a_picture_of_another_size_too():
+    b = reflite.ModelBuilder()
+    model = b.build(b.op("RESIZE_BILINEAR", b.input("x", [1, 6, 8, 3]), np.int32([12, 16])))
+    assert tuple(reflite.info(reflite.fix(model, layout="nchw").model).outputs[0].shape) == (1, 3, 12, 16)
