@@ -215,8 +215,13 @@ def _is_about(found: tuple[float, float], usual: tuple[float, float]) -> bool:
     return bool(np.allclose(found, usual, rtol=0, atol=(usual[1] - usual[0]) / 16))
 
 
+def _states_bytes(end: End, stated: Stated) -> bool:
+    """A mean of 0 and a deviation of 1 on a uint8 input are about the bytes. The scale says what those mean."""
+    return bool(end.dtype == UINT8 and end.quant and set(stated.mean) == {0} and set(stated.deviation) == {1})
+
+
 def _with_pixel_range(plan: Plan, end: End, stated: Stated) -> End:
-    if stated.mean:
+    if stated.mean and not _states_bytes(end, stated):
         ends = (np.array([[0], [255]]) - stated.mean) / stated.deviation
         end = replace(end, range=f"{ends.min():.4g}..{ends.max():.4g}", normalization=(stated.mean, stated.deviation))
         mean, deviation = (", ".join(f"{n:g}" for n in each) for each in (stated.mean, stated.deviation))
@@ -246,7 +251,12 @@ def _with_calibrated_range(plan: Plan, end: End) -> End:
     end = replace(end, range=f"{low:.4g}..{high:.4g}").shown_by(f"{holder} holds {low:.4g} to {high:.4g}.")
     usual = next((name for name, ends in _USUAL_RANGES.items() if _is_about((low, high), ends)), None)
     if usual and end.layout:
-        return replace(end, range=end.range if usual == "imagenet" else usual, normalization=NORMALIZATIONS[usual])
+        end = replace(end, normalization=NORMALIZATIONS[usual])
+        return (
+            end.shown_by("That fits ImageNet's mean and deviation.")
+            if usual == "imagenet"
+            else replace(end, range=usual)
+        )
     return end
 
 

@@ -3,6 +3,7 @@
 It imports nothing that the script could notice. NumPy is loaded only once the script has loaded it.
 """
 
+import builtins
 import functools
 import importlib.util
 import json
@@ -23,6 +24,8 @@ CALLS_KEPT = 8
 """For each interpreter, the inputs of so many invokes are saved."""
 MOST_EVENTS = 5_000
 _MOST_FRAMES = 3
+_MOST_BYTES_COPIED = 1 << 27
+_INTERRUPTED = 130
 
 
 class Recorder:
@@ -54,6 +57,9 @@ class Recorder:
                 noted(*arguments, **keywords)
             try:
                 return original(*arguments, **keywords)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
+                raise
             finally:
                 if afterwards:
                     noted(*arguments, **keywords)
@@ -74,7 +80,18 @@ class Recorder:
         path = Path(model_path).resolve() if model_path else self._folder / f"{hash(model_content)}.tflite"
         if not model_path and not path.exists():
             path.write_bytes(model_content)
-        self._write(interpreter, "open", path=str(path), keeps_all=bool(rest.get("experimental_preserve_all_tensors")))
+        keeps_all = bool(rest.get("experimental_preserve_all_tensors"))
+        copy = self._copy_of(path) if model_path else None
+        self._write(interpreter, "open", path=str(path), copy=copy, keeps_all=keeps_all)
+
+    def _copy_of(self, path: Path) -> str | None:
+        """A script that converts models may delete this one, or write the next over it."""
+        if not path.is_file() or (state := path.stat()).st_size > _MOST_BYTES_COPIED:
+            return None
+        copy = self._folder / f"{hash((path, state.st_mtime_ns, state.st_size))}.tflite"
+        if not copy.exists():
+            copy.write_bytes(path.read_bytes())
+        return str(copy)
 
     def _touched(self, call: str, interpreter: Any, tensor_index: int, *rest: Any, **keywords: Any) -> None:
         subgraph = keywords.get("subgraph_index", rest[0] if rest and call == "get_tensor" else 0)
@@ -151,16 +168,17 @@ def main() -> None:
     sys.meta_path.insert(0, _Finder(Recorder(folder)))
     module = ModuleType("__main__")
     module.__file__ = str(script.absolute())
+    vars(module).update(__builtins__=builtins, __annotations__={}, __cached__=None)
     sys.modules["__main__"] = module
     try:
         exec(compile(script.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         import traceback
 
         trace = error.__traceback__ and error.__traceback__.tb_next
         (folder / "error.txt").write_text("".join(traceback.format_exception(type(error), error, trace)), "utf-8")
         sys.excepthook(type(error), error.with_traceback(trace), trace)
-        sys.exit(1)
+        sys.exit(_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1)
 
 
 if __name__ == "__main__":

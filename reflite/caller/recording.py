@@ -1,5 +1,6 @@
 """What a watched script did with each of its interpreters."""
 
+import filecmp
 import json
 import subprocess
 import sys
@@ -70,7 +71,7 @@ def record(script: Path, arguments: Sequence[str], folder: Path, *, keep_stdout_
     for fields in map(json.loads, events.split("\n")[:-1]):
         is_cut |= fields["is_last"]
         if fields["call"] == "open":
-            uses[fields["model"]] = Use(Path(fields["path"]), fields["keeps_all"])
+            uses[fields["model"]] = Use(_as_opened(Path(fields["path"]), fields["copy"]), fields["keeps_all"])
             continue
         arrays = read_archive(Path(fields["inputs"])) if "inputs" in fields else {}
         uses[fields["model"]].events.append(
@@ -84,6 +85,12 @@ def record(script: Path, arguments: Sequence[str], folder: Path, *, keep_stdout_
             )
         )
     return Recording(list(uses.values()), child.returncode, error, not is_cut and not child.returncode)
+
+
+def _as_opened(path: Path, copy: str | None) -> Path:
+    """The file itself while it is unchanged, since its weights may lie beside it."""
+    is_unchanged = copy is None or (path.is_file() and filecmp.cmp(path, copy, shallow=False))
+    return path if is_unchanged else Path(copy or path)
 
 
 def _text(path: Path) -> str:

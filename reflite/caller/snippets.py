@@ -8,6 +8,7 @@ import numpy as np
 from reflite.caller.contract import IMAGE, Contract, End
 from reflite.kernels.dtypes import type_name
 
+_WIDTH = 78
 _KOTLIN = {"float32": "Float", "int32": "Int", "int64": "Long", "int16": "Short", "int8": "Byte", "uint8": "Byte"}
 _CPP = {"float32": "float", "bool": "bool", **{name: f"{name}_t" for name in _KOTLIN if "int" in name}}
 
@@ -47,12 +48,17 @@ def _output_names(contract: Contract) -> list[str]:
     return [role if role.isalpha() and roles.count(role) == 1 else f"y{n}" for n, role in enumerate(roles)]
 
 
-def _plus(number: int) -> str:
+def plus(number: int) -> str:
     return f"- {-number}" if number < 0 else f"+ {number}"
 
 
 def _numbers(values: Sequence[float], suffix: str = "") -> str:
     return ", ".join(f"{float(f'{value:.6g}')}{suffix}" for value in values)
+
+
+def _heading(kind: str, arguments: Sequence[str], ending: str) -> str:
+    line = f"{kind} predict({', '.join(arguments)}){ending}"
+    return line if len(line) <= _WIDTH else f"{kind} predict(\n    " + ",\n    ".join(arguments) + f"){ending}"
 
 
 def _python(contract: Contract, path: str) -> list[str]:
@@ -70,7 +76,7 @@ def _python(contract: Contract, path: str) -> list[str]:
     for name, end in zip(names, contract.outputs, strict=True):
         body.append(f'{name} = model.get_tensor(outputs[{end.position}]["index"])')
         if end.quant:
-            body.append(f"{name} = ({name}.astype(np.float32) {_plus(-end.quant.zero_point)}) * {end.quant.scale:.8g}")
+            body.append(f"{name} = ({name}.astype(np.float32) {plus(-end.quant.zero_point)}) * {end.quant.scale:.8g}")
     return [
         "import numpy as np",
         "from ai_edge_litert.interpreter import Interpreter",
@@ -98,7 +104,7 @@ def _python_input(end: End) -> list[str]:
             lines.append(f"{x} = {x}.transpose(0, 3, 1, 2)")
     if end.quant and not _takes_bytes(end):
         stored = np.iinfo(end.dtype)
-        steps = f"np.round({x} / {end.quant.scale:.8g}) {_plus(end.quant.zero_point)}"
+        steps = f"np.round({x} / {end.quant.scale:.8g}) {plus(end.quant.zero_point)}"
         lines.append(f"{x} = np.clip({steps}, {stored.min}, {stored.max})")
     return lines
 
@@ -109,6 +115,7 @@ def _places(end: End, pixels: int) -> tuple[str, str]:
 
 
 def _normalized(end: End, value: str, channel: str, array: str) -> str:
+    """A line break divides a long one."""
     if _takes_bytes(end):
         return value
     if not end.normalization:
@@ -117,7 +124,8 @@ def _normalized(end: End, value: str, channel: str, array: str) -> str:
         _numbers(each, "f") if len(each) == 1 else f"{array.format(_numbers(each, 'f'))}[{channel}]"
         for each in end.normalization
     )
-    return f"({value} - {mean}) / {deviation}"
+    gap = " " if len(end.normalization[0]) == 1 else "\n            "
+    return f"({value} -{gap}{mean}) /{gap}{deviation}"
 
 
 def _kotlin(contract: Contract) -> list[str]:
@@ -139,11 +147,11 @@ def _kotlin(contract: Contract) -> list[str]:
         value = f"out{end.position}.get(it)" if kind == "Byte" else f"out{end.position}.get{kind}({width} * it)"
         value = f"({value}.toInt() and 255)" if end.dtype.kind == "u" else value
         value = (
-            f"({value} {_plus(-end.quant.zero_point)}) * {end.quant.scale:.8e}f" if end.quant else f"{value}.toFloat()"
+            f"({value} {plus(-end.quant.zero_point)}) * {end.quant.scale:.8e}f" if end.quant else f"{value}.toFloat()"
         )
         body += [f"val {name} = FloatArray({(end.bytes or 0) // width}) {{", f"    {value} }}"]
     body.append(f"return listOf({', '.join(names)})")
-    return [f"fun predict({', '.join(arguments)}): List<FloatArray> {{", *(f"    {line}" for line in body), "}"]
+    return [_heading("fun", arguments, ": List<FloatArray> {"), *(f"    {line}" for line in body), "}"]
 
 
 def _kotlin_input(end: End) -> list[str]:
@@ -162,7 +170,7 @@ def _kotlin_input(end: End) -> list[str]:
     value = "v"
     if end.quant and not _takes_bytes(end):
         stored, value = np.iinfo(end.dtype), "q"
-        steps.append(f"val q = (Math.round(v / {end.quant.scale:.8e}f) {_plus(end.quant.zero_point)})")
+        steps.append(f"val q = (Math.round(v / {end.quant.scale:.8e}f) {plus(end.quant.zero_point)})")
         steps.append(f"    .coerceIn({stored.min}, {stored.max})")
     steps.append(f"in{n}.put{'' if kind == 'Byte' else kind}({value}.to{kind}())")
     count = (end.bytes or 0) // end.dtype.itemsize
@@ -182,10 +190,10 @@ def _cpp(contract: Contract) -> list[str]:
     body.append("if (model.Invoke() != kTfLiteOk) return false;")
     for name, end in zip(names, contract.outputs, strict=True):
         n = end.position
-        value = f"(out{n}[i] {_plus(-end.quant.zero_point)}) * {end.quant.scale:.8e}f" if end.quant else f"out{n}[i]"
+        value = f"(out{n}[i] {plus(-end.quant.zero_point)}) * {end.quant.scale:.8e}f" if end.quant else f"out{n}[i]"
         body.append(f"auto* out{n} = model.typed_output_tensor<{_CPP[type_name(end.dtype)]}>({n});")
         body += [f"for (int i = 0; i < {(end.bytes or 0) // end.dtype.itemsize}; i++)", f"  {name}[i] = {value};"]
-    return [f"bool predict({', '.join(arguments)}) {{", *(f"  {line}" for line in (*body, "return true;")), "}"]
+    return [_heading("bool", arguments, " {"), *(f"  {line}" for line in (*body, "return true;")), "}"]
 
 
 def _cpp_input(end: End) -> list[str]:
@@ -198,7 +206,7 @@ def _cpp_input(end: End) -> list[str]:
     steps = [f"auto v = {value};", f"in{n}[i] = v;"]
     if end.quant and not _takes_bytes(end):
         stored = np.iinfo(end.dtype)
-        steps[1] = f"long q = std::lround(v / {end.quant.scale:.8e}f) {_plus(end.quant.zero_point)};"
+        steps[1] = f"long q = std::lround(v / {end.quant.scale:.8e}f) {plus(end.quant.zero_point)};"
         steps.append(f"in{n}[i] = std::clamp(q, {stored.min}L, {stored.max}L);")
     lines.append(f"auto* in{n} = model.typed_input_tensor<{_CPP[type_name(end.dtype)]}>({n});")
     count = (end.bytes or 0) // end.dtype.itemsize

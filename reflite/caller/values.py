@@ -7,6 +7,7 @@ import numpy as np
 from reflite.caller.calls import mistake
 from reflite.caller.contract import IDS, IMAGE, MASK, Contract, End
 from reflite.caller.recording import Event, Line
+from reflite.caller.snippets import plus
 from reflite.compare.relations import normalizing_advice
 from reflite.issues.finding import Finding
 from reflite.kernels.dtypes import Array, type_name
@@ -72,7 +73,7 @@ def _no_mask(end: End, run: Event, contract: Contract, line: Line | None) -> Fin
 
 def _not_quantized(end: End, value: Array, line: Line | None) -> Iterator[Finding]:
     assert end.quant
-    remedy = f"Quantize each real value: round(x / {end.quant.scale:.6g}) + {end.quant.zero_point}, and clip it."
+    remedy = f"Quantize each real value: round(x / {end.quant.scale:.6g}) {plus(end.quant.zero_point)}, and clip it."
     low, high, name = int(value.min()), int(value.max()), type_name(end.dtype)
     # Values around the zero point may just be quiet ones.
     is_quiet = low <= end.quant.zero_point <= high and not end.layout
@@ -81,7 +82,9 @@ def _not_quantized(end: End, value: Array, line: Line | None) -> Iterator[Findin
         yield mistake("not-quantized", line, f"casts its values to {name}, and does not quantize them", cause, remedy)
     elif end.layout and value.itemsize == 1 and value.ndim == 4:
         shifted = (value.view(np.uint8) ^ 128).view(value.dtype)
-        if _jumps(value) and not _jumps(shifted) and is_clearly_nearer(_steps(shifted), 2 * _steps(value)):
+        is_black_and_white = np.isin(value, (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)).mean() > 1 / 2
+        is_wrapped = _jumps(value) and not _jumps(shifted) and is_clearly_nearer(_steps(shifted), 2 * _steps(value))
+        if is_wrapped and not is_black_and_white:
             cause = f"Neighbouring pixels of {end.name!r} jump from one end of {name} to the other, as after a wrap."
             yield mistake("off-by-128", line, f"casts pixels to {name}, and does not quantize them", cause, remedy)
 

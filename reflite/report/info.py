@@ -5,7 +5,7 @@ from typing import Any
 from reflite.caller.contract import Contract, End
 from reflite.diagnose.info import Info
 from reflite.kernels.dtypes import type_name
-from reflite.report.text import wrapped
+from reflite.report.text import counted, wrapped
 
 _MOST_ENDS = 16
 
@@ -47,10 +47,10 @@ def info_text(info: Info) -> str:
 def _end_text(side: str, end: End) -> str:
     key = f" ({end.key!r} in the signature)" if end.key not in (None, end.name) else ""
     form = f"{type_name(end.dtype)} {'of a shape that only a run gives' if end.shape is None else end.shape}"
-    unit = "bytes until it is resized" if end.shape is None or None in end.shape else "bytes"
+    unit = " until it is resized" if end.shape is None or None in end.shape else ""
     facts = {
         "role": end.role,
-        "form": form if end.bytes is None else f"{form}, {end.bytes:,} {unit}",
+        "form": form if end.bytes is None else f"{form}, {counted(end.bytes, 'byte')}{unit}",
         "layout": end.layout,
         "range": end.range or ("not in the file: use that of the training" if side == "input" and end.layout else None),
         "stored": end.quant and f"with {end.quant}",

@@ -8,7 +8,10 @@ from PIL import Image
 
 import reflite
 from examples.build import classifier, scene
+from reflite.caller.recording import Event
+from reflite.caller.values import wrong_values
 from reflite.model.graph import Signature
+from tests.support import Q
 
 SCRIPT = """import sys
 import numpy as np
@@ -72,3 +75,19 @@ def test_the_runtimes_own_error_is_explained_at_its_line(script):
     script.write_text(SCRIPT.replace("model.allocate_tensors()", ""))
     (found,) = [each for each in reflite.watch(script, [str(script.parent), "0"]).faults if each.claims]
     assert (found.code, found.line[1]) == ("app-setup", 7)
+
+
+def test_a_model_that_the_script_deletes_is_still_judged(script):
+    text = SCRIPT.replace('model_content=open(sys.argv[1] + "/m.tflite", "rb").read()', 'sys.argv[1] + "/m.tflite"')
+    text = text.replace("sys.exit(int(sys.argv[2]))", 'import os; os.remove(sys.argv[1] + "/m.tflite")')
+    script.write_text(text.replace("source, x)", "source, x / 255)"))
+    assert [each.mistakes for each in reflite.watch(script, [str(script.parent)]).findings] == [("range:0..1",)]
+
+
+def test_a_black_and_white_picture_is_no_wrapped_one():
+    b = reflite.ModelBuilder()
+    model = b.build(b.op("DEQUANTIZE", b.input("x", [1, 8, 8, 3], np.uint8, quant=Q(1 / 255, 0)), dtype=np.float32))
+    stripes = np.zeros((1, 8, 8, 3), np.uint8)
+    stripes[:, :, 3:6] = 255
+    run = Event("signature", (("app.py", 1),), inputs={model.main.inputs[0]: stripes})
+    assert not list(wrong_values([run], reflite.info(model).signatures[0]))
