@@ -162,18 +162,17 @@ def _other_settings(survey: GpuSurvey) -> list[str]:
     lines, own = [], survey.verdict.backend or (survey.settings and survey.settings[0].backend)
     for backend, rows in groupby(survey.settings, lambda each: each.backend):
         rest = [each for each in rows if (each.backend, each.precision) != (own, survey.precision)]
-        parts = [
-            f"{alike[0].expect} in {' and '.join(each.precision for each in alike)}{_grounds(alike)}"
-            for alike in _alike(rest, lambda each: (each.expect, each.cause), False)
-        ]
+        parts = [_in_words(alike) for alike in _alike(rest, lambda each: (each.expect, each.cause), False)]
         lines.append(f"{_BACKEND_NAMES.get(backend or '', 'Other precisions')}: {'; '.join(parts)}.")
     return lines
 
 
-def _grounds(alike: Sequence[Setting]) -> str:
-    if alike[0].cause:
-        return f" ({alike[0].cause})"
-    return " (overflow not tried)" if any(each.precision != "fp32" for each in alike) else ""
+def _in_words(alike: Sequence[Setting]) -> str:
+    """These settings were only looked up in the tables, which cannot call them right."""
+    first, precisions = alike[0], " and ".join(each.precision for each in alike)
+    if first.expect == "right":
+        return f"no known fault in {precisions} (not run)"
+    return f"{first.expect} in {precisions}" + (f" ({first.cause})" if first.cause else "")
 
 
 def _float16_fact(survey: GpuSurvey) -> str:

@@ -63,7 +63,7 @@ def test_a_branch_is_delegated_too(op, expect, code):
 def test_the_first_line_and_the_other_settings():
     model = built(lambda b: b.op("CUMSUM", b.x(), np.int32(1)))
     assert text_of(model).startswith("Expect: right, with the classic GPU delegate on OpenCL in fp32.")
-    assert "OpenCL: right in mixed (overflow not tried); fails in fp16 (float16-cumsum). OpenGL: f" in text_of(model)
+    assert "OpenCL: no known fault in mixed (not run); fails in fp16 (float16-cumsum). OpenGL: f" in text_of(model)
     assert "OpenGL" not in text_of(model, backend="opencl")
 
 

@@ -15,8 +15,11 @@ from reflite.targets.names import runner_label
 
 ON_A_DEVICE = "Dump the outputs on the device, and compare: `reflite diff --against dump.npz`."
 _OWN_ARITHMETIC = (
-    "The emulated GPU leaves the CPU here, and that reaches an output. A GPU computes quantized nodes in floats, and "
-    "treats NaN and 0 in its own way."
+    "The emulated GPU leaves the CPU here, and that reaches an output. It treats NaN and 0 in its own way."
+)
+_OWN_ROUNDING = (
+    "A GPU computes quantized nodes in floats, so some roundings turn the other way. From this node on the values are "
+    "far apart, and that reaches an output. Such differences add up in a deep network, most of all on noise."
 )
 
 
@@ -62,7 +65,7 @@ def _own_arithmetic(case: Case, site: Site | None, trial: Trial, proof: str) -> 
         rules.GPU_VALUES,
         "note" if is_doubt else "warning",
         f"{site or 'the model'} goes wrong on the GPU with {'generated' if is_doubt else 'these'} inputs",
-        _OWN_ARITHMETIC,
+        _OWN_ROUNDING if site and site.output.quant else _OWN_ARITHMETIC,
         "Give real inputs with --input." if is_doubt else ON_A_DEVICE,
         proof=proof,
         evidence="measured" if trial.runner.is_real else "replayed",
