@@ -7,7 +7,7 @@ from reflite.runtime.program import Program
 from reflite.runtime.site import sites_of
 from reflite.targets.defects.defect import all_defects
 from reflite.targets.defects.examples import ExampleBuilder
-from reflite.targets.defects.where import KernelSets
+from reflite.targets.defects.where import KernelSets, Stacks
 from reflite.targets.standing import standing_of
 from tests.gpu_emulator.test_hazards import CASES
 from tests.support import assert_same, run_official
@@ -17,7 +17,8 @@ NO_WAY_ROUND = {
         floor-mod-overflow power-overflow arg-extreme-nan leading-nan later-nan hlo-extreme-nan exp-of-nan
         log-of-non-finite rsqrt-of-zero huge-angle micro-nan-cast micro-arg-nan arg-of-nan relu6-of-nan sign-of-nan
         wrapping-cast wrapping-rare-cast narrowing-cast lowest-over-minus-one end-of-float32 float16-clamp-of-nan
-        pool-of-nan quantize-nan broadcast-extreme-nan prelu-of-negative-zero micro-division-overflow""",
+        pool-of-nan quantize-nan broadcast-extreme-nan prelu-of-negative-zero micro-division-overflow
+        arm-end-of-float32""",
     "no other op can write a recurrent op's state": """rnn-second-input merged-lstm-state lstm-no-activation
         peephole-overrun projection-overrun lstm-units""",
     "no rewrite has been written": """bfloat16-cast int16-bitcast int16-sign float16-bitcast float32-bitcast
@@ -40,6 +41,7 @@ def test_on_a_cpu(known):
     model, inputs = known.example(ExampleBuilder())
     is_current = isinstance(known.on, KernelSets)
     runtime = known.on.newest.series if known.on.newest else "micro"
+    runtime = "arm64" if isinstance(known.on, Stacks) else runtime
     options = {"only": [known.finding or known.code]} if is_current else {"runtime": runtime}
     fixed = reflite.fix(model, inputs or None, static=True, **options).model
     if not fixed and known.code not in EXCUSED:  # only a run shows those that depend on values

@@ -51,7 +51,7 @@ def test_archives_match_by_name_or_position_and_resize(tmp_path):
         (np.zeros((8, 8, 3), np.float32), "batch axis"),
         (np.zeros(192, np.float32), "reshape it to 1x8x8x3"),
         (np.zeros((1, 8, 8, 3), np.uint8), "normaliz"),
-        (bytes(192), "uint8 or int8 instead of float32, or an image of 4x4"),
+        (bytes(192), "uint8 or int8 instead of float32. It could also be an image of 4x4"),
         (bytes(256), "grey"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
