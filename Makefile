@@ -29,13 +29,16 @@ test: $(VENV)/dev.installed
 LOWEST_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.10.*/bin/python) >=3.10,<3.12)
 LOWEST := build/lowest/$(notdir $(BIN))/python
 LOWEST_TESTS := tests/cli/test_commands.py tests/cli/test_check.py tests/compare/test_source.py \
-	tests/kernels/test_conversion.py tests/runtime/test_inputs.py tests/targets/test_environments.py \
+	tests/runtime/test_inputs.py tests/targets/test_environments.py \
 	tests/test_manual.py::test_the_python_runs
 LOWEST_TOOLS := "pytest>=8" "pytest-xdist>=3" "markdown-it-py>=3"
 lowest: $(VENV)/dev.installed
 	$(BIN)/uv venv --quiet --clear --python "$(LOWEST_PYTHON)" build/lowest
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[all]" $(LOWEST_TOOLS)
 	OPENBLAS_NUM_THREADS=1 $(LOWEST) -m pytest -q -n auto $(LOWEST_TESTS)
+	@# The kernels are held to the current official runtime, and not to the oldest that the tools work with.
+	$(BIN)/uv pip install --quiet --python $(LOWEST) $(shell grep ^ai-edge-litert== constraints.txt)
+	OPENBLAS_NUM_THREADS=1 $(LOWEST) -m pytest -q tests/kernels/test_conversion.py
 
 bench: $(VENV)/dev.installed
 	$(BIN)/python -m bench
