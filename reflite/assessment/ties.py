@@ -89,6 +89,7 @@ class SecondLook(ExitStack):
         else:
             shown = dict(self._session.run(model, call.arrays, keep_all=True).tensors)
         for tensor, value in zip(model.main.inputs, call.arrays, strict=True):
+            shown[tensor] = value
             if reading.float16 and value.dtype == FLOAT32:
                 with np.errstate(over="ignore"):
                     shown[tensor] = value.astype(FLOAT16).astype(FLOAT32)

@@ -12,11 +12,15 @@ from reflite.assessment.causes.cpu import cpu_fault, is_in_a_table
 from reflite.assessment.causes.float16 import float16_fault
 from reflite.assessment.causes.gpu import gpu_fault
 from reflite.assessment.causes.unfound import without_a_cause
+from reflite.assessment.checks import defects
 from reflite.assessment.checks.defects import known_defects
 from reflite.assessment.trials import trial_of
+from reflite.backends.protocol import Run
 from reflite.issues import rules
+from reflite.kernels.contract import OPS
 from reflite.policy.outputs import OutputError
 from reflite.precision.blame import Blame, Fault, NodeBlame
+from reflite.rewrites.change import Repair
 from reflite.runtime.site import Site
 from reflite.targets.defects import defect as table
 from reflite.targets.defects.where import KernelSets, Releases
@@ -310,6 +314,8 @@ def test_a_replayed_defect_that_breaks_a_later_node_fails_there(declare, case, e
 
     declare("wrong", op="NEG", on=Releases("2.14"), replay=halving)
     (fault,) = known_defects(case_of(chain([1, 4], branches), None, **case))
+    assert fault.nodes == ((1, 0) if fault.blamed_node else (0, 1))
+    assert ("not node 3" in fault.title) is bool(fault.blamed_node)
     assert (fault.effect, fault.evidence, fault.node, fault.blamed_node) == expected
 
 
@@ -340,3 +346,37 @@ def test_a_fault_of_float16_names_what_the_target_left_open(monkeypatch, variant
     case = case_of(target=Target(delegate="gpu", **named))
     fault = float16_fault(case, trial_of(case, Fake(replace(case.target, precision="fp16", **variant), NEG=2)), "")
     assert (fault.title.endswith(title), "No precision was named" in fault.cause) == (True, remark)
+
+
+def test_a_cure_must_get_every_result_of_the_node_right(on_cpu, monkeypatch):
+    monkeypatch.setattr(cpu, "repair_of", lambda *_: Repair("leave it", lambda model: model))
+    case = case_of(chain([1, 4], lambda b, x: b.ops("UNPACK", x, outputs=4, num=4, axis=1)))
+    assert not on_cpu(case, UNPACK=2).fixable
+
+
+def test_a_dynamic_range_node_that_fails_on_its_own_is_not_excused(on_cpu):
+    def layer(b, x):
+        return b.op("FULLY_CONNECTED", x, b.constant(np.int8([[0, 1]] * 8), quant=Q(1)), None)
+
+    case = case_of(chain([1, 2], layer, node("ADD", 1.0)), F([[127, 0.4]]))
+    trial = trial_of(case, fake := Fake(FULLY_CONNECTED=shifted(1.1)))
+    run = fake.run
+    fake.run = lambda model, *given, **more: run(model, *given, **more) if model.main.nodes[1:] else Run(failure=ERROR)
+    assert cpu_fault(case, [], trial).node == 0
+
+
+def test_only_a_repair_of_a_copied_defect_is_held_against_the_nodes_meaning(declare, monkeypatch):
+    monkeypatch.setattr(defects, "repair_of", lambda *_: Repair("leave it", lambda model: model))
+    monkeypatch.setattr(defects, "with_kernels", lambda *_: "the meaning")
+    declare("wrong", "plain")
+    declare("wrong", "copied", definition=lambda site: OPS["ABS"])
+    assert [(each.defect, each.repair.baseline == "the meaning") for each in known_defects(case_of())] == [
+        ("plain", False),
+        ("copied", True),
+    ]
+
+
+def test_the_first_nan_is_named_if_it_comes_after_the_overflow(blamed):
+    causes = [blamed(1, faults=[("overflow", 0), ("nan", each)]).cause for each in (0, 1)]
+    assert ["first NaN" in each for each in causes] == [False, True]
+    assert "At node 1" in blamed(1, faults=[("underflow", 1)]).cause

@@ -33,6 +33,7 @@ from tests.assessment.fakes import (
     GPU32,
     MODEL,
     NO_MEMORY,
+    ONLY_NAN,
     F,
     Fake,
     X,
@@ -41,7 +42,7 @@ from tests.assessment.fakes import (
     in_turn,
     running_sum,
 )
-from tests.assessment.test_trials import LOOKUP, ONES
+from tests.assessment.test_trials import LOOKUP, ONES, RANDOM
 from tests.assessment.test_verdicts import FAILS, SLOW, UNKNOWN, WRONG, assessment_of
 from tests.assessment.test_weighing import raising
 from tests.diagnose.faults import chain, node
@@ -470,3 +471,26 @@ def test_only_runs_within_their_bound_are_quoted_for_a_file_that_passes():
     state = State(MODEL, (judged(errors=[0.05, 0.2]),))
     (remark,) = on_targets(state, state, lambda: state, keeps_outputs=True, finite=True).remarks
     assert remark.endswith("is within 5%")
+
+
+def test_outputs_that_cannot_be_compared_are_no_harm(duel):
+    """A random model shows only whether it runs."""
+    assert not duel(RANDOM, RANDOM).harm_on_samples()
+
+
+def test_no_probes_are_tried_on_a_file_without_a_usable_run(monkeypatch):
+    guarded = case_of(ONLY_NAN, real=False)
+    monkeypatch.setattr(Duel, "harm_on_probes", lambda self, **_: "harm" if self.new is guarded else None)
+    assert passes(judged(), judged(case=guarded))
+
+
+def test_missing_values_are_not_tried_where_nothing_can_drop_them(install):
+    install(fake := Fake(GPU16))
+    case = case_of(chain([1000], node("CAST", dtype=np.int32)), None, GPU16)
+    Duel(case, case, True).harm_on_probes(finite=False)
+    assert all(np.isfinite(x).all() for (x,) in fake.inputs)
+
+
+def test_every_sample_is_part_of_the_result(install):
+    install()
+    assert fix(chain([1, 4], node("SQRT")), samples=[ONES, -ONES]).result == "wrong"

@@ -12,6 +12,7 @@ from reflite import deadline
 from reflite.assessment import assess as steps
 from reflite.assessment.assess import Assessment, Part, assess
 from reflite.assessment.budget import STATIC, Budget
+from reflite.assessment.reference import Reference
 from reflite.checking import row as rows
 from reflite.checking.check import Checked
 from reflite.checking.row import Row
@@ -100,9 +101,9 @@ def test_without_a_run_the_best_result_is_unknown(tabled):
 
 def test_a_step_that_cannot_finish_leaves_the_result_unknown(tabled):
     tabled(check=raising(Undetermined()))
-    assert assessed().result == "unknown"
+    assert (assessed().result, assessed().findings[0].severity) == ("unknown", "note")
     tabled(experiment=raising(OpError("no")))
-    assert assessed().result == "unknown"
+    assert (assessed().result, assessed().findings[0].severity) == ("unknown", "note")
     tabled()
     with deadline.until(deadline.Deadline(0)):
         assert [assessed(budget=each).causes[0].code for each in (NO_RUNTIME, STATIC)] == ["not-run"] * 2
@@ -271,3 +272,10 @@ def test_under_a_deadline_every_verdict_comes_before_any_repair(checked, tmp_pat
 def test_the_nodes_of_a_finding_are_those_of_its_first_subgraph():
     sites = [SimpleNamespace(index=index, op="ABS", plan=SimpleNamespace(number=index % 2)) for index in range(3)]
     assert located(sites)["nodes"] == (0, 2)
+
+
+def test_targets_share_one_reference_run(tabled):
+    tabled()
+    feeds, shared = feeds_for(MODEL, X), {"reference": Reference(), "budget": NO_RUNTIME}
+    first, second = (assess(MODEL, each, feeds, **shared).parts[0].case for each in (CPU, GPU16))
+    assert first.observed is second.observed
