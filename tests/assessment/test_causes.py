@@ -44,6 +44,7 @@ from tests.diagnose.faults import chain, node
 from tests.policy.test_origins import ABS, ARG_MAX, DEQUANTIZE, called
 from tests.support import Q
 
+SLOW = replace(finding(rules.DEAD_NODE), title="another")
 BUILTIN = Target(kernels="builtin")
 KNOWN = finding(rules.OFFICIAL_BUG, at=1, defect="made-up", own_effect="none")
 
@@ -206,7 +207,7 @@ def test_where_the_emulator_differs_too_its_node_is_named(monkeypatch):
     ],
 )
 def test_a_gpu_confirms_a_finding_of_the_same_effect(known, change, is_confirmed):
-    real, emulated = (on_gpu(case_of(target=GPU32), known, is_real=each, NEG=change) for each in (True, False))
+    real, emulated = (on_gpu(case_of(target=GPU32), SLOW, known, is_real=each, NEG=change) for each in (True, False))
     assert (real.title == known.title, real.evidence, emulated.evidence == "read") == (
         is_confirmed,
         "measured",
@@ -230,6 +231,13 @@ def test_float16_gets_the_blame_if_it_explains_a_third_of_the_bound(blamed):
     assert blamed(0.0133) is blamed(1, own_errors=()) is None
     assert (summary(drift := blamed(0.0134)), drift.code) == (("wrong", "warning", 1), "float16-drift")
     assert (drift.evidence, blamed(1, is_real=False).evidence) == ("measured", "replayed")
+
+
+def test_float16_need_not_explain_more_than_a_third_of_the_error(monkeypatch):
+    blame = Blame("fp16", "", (), (NodeBlame(0, "", 1, 1),), (OutputError(0, 0.02, 0.04),))
+    monkeypatch.setattr(Case, "blame", lambda *_: blame)
+    trial = replace(trial_of(case := case_of(target=GPU16), Fake(GPU16)), worst=OutputError(2, 0.05, 0.09))
+    assert float16_fault(case, trial, "")
 
 
 def test_drift_is_blamed_on_a_node_that_reaches_the_output(blamed):
@@ -330,7 +338,10 @@ def test_float16_is_asked_only_about_a_run_in_float16_that_the_delegate_would_st
 def test_an_overflow_is_scaled_by_the_peaks_on_the_gpu_over_all_samples(blamed, monkeypatch):
     monkeypatch.setattr(float16, "scaling_repair", lambda plan, peaks: peaks)
     model = chain([1, 4], node("NEG"), node("CAST", dtype=np.int32), node("CAST", dtype=F), node("NEG"))
-    assert blamed(1, faults=[("overflow", 0)], model=model, samples=[2 * X, X]).repair == {1: 8}
+    assert blamed(1, (1, 1, 1), faults=[("overflow", 0)], model=model, samples=[X / 64, X / 16, X / 32]).repair == {
+        1: 0.25,
+        3: 0,
+    }
 
 
 @pytest.mark.parametrize(
@@ -380,3 +391,24 @@ def test_the_first_nan_is_named_if_it_comes_after_the_overflow(blamed):
     causes = [blamed(1, faults=[("overflow", 0), ("nan", each)]).cause for each in (0, 1)]
     assert ["first NaN" in each for each in causes] == [False, True]
     assert "At node 1" in blamed(1, faults=[("underflow", 1)]).cause
+
+
+def test_a_defect_that_a_later_sample_triggers_in_any_operand_is_found(declare):
+    declare("wrong", op="ADD", affects=lambda site: site.input(1).value.min() > 0)
+    declare("wrong", "second", op="NEG", affects=lambda site: site.input(0).value.min() > 0)
+    declare("wrong", "of-old-releases", op="NEG", on=Releases("2.14"), affects=lambda site: site.input(0).value.any())
+    model = chain([1, 4], lambda b, x: b.op("ADD", b.op("NEG", x), x))
+    assert [each.defect for each in known_defects(case_of(model, samples=[X, abs(X)]))] == ["made-up", "second"]
+    assert not list(known_defects(case_of(model)))
+
+
+def test_a_defect_keeps_the_lines_of_the_log_and_may_be_asked_for_by_its_finding(declare):
+    declare("error", op="NEG", on=Releases("2.14"), finding="official-bug")
+    assert [each.claims for each in known_defects(case_of(claims=[CLAIM]))] == [(CLAIM,)]
+    assert [each.defect for each in known_defects(case_of(also={"official-bug"}))] == ["made-up"]
+
+
+def test_a_failure_that_the_model_has_anyway_is_not_laid_to_a_replayed_defect(declare):
+    declare("wrong", op="NEG", on=Releases("2.14"), replay=lambda original, x: original(x))
+    model = chain([1, 4], node("NEG"), node("RESHAPE", [3], shape=[3]))
+    assert [each.effect for each in known_defects(case_of(model, None, OLD))] == ["wrong"]

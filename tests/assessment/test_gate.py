@@ -87,3 +87,11 @@ def test_the_float_models_weights_stand_in_for_tensors_inside():
     original = layer(lambda b: b.constant(np.full((2, 4), 1.25, F), name="w"))
     model = layer(lambda b: b.constant(np.ones((2, 4), np.int8), quant=Q(1), name="w"))
     assert errors(Gate(case_of(model, EXACT, real=False, float_model=original)).quality) == approx([0.2], abs=1e-4)
+
+
+@pytest.mark.parametrize("original", [None, chain([1, 4], lambda b, x: [b.op("NEG", x), b.op("ABS", x)])])
+@pytest.mark.parametrize("runners", [[], [Fake()]])
+def test_every_output_is_compared(install, original, runners):
+    install(*runners)
+    model = chain([1, 4], lambda b, x: [b.op("NEG", x), ABS(b, DEQUANTIZE(b, QUANTIZE(b, x)))])
+    assert errors(Gate(case_of(model, NEAR, float_model=original)).quality) == approx([1 / 11])

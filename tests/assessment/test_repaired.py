@@ -494,3 +494,29 @@ def test_missing_values_are_not_tried_where_nothing_can_drop_them(install):
 def test_every_sample_is_part_of_the_result(install):
     install()
     assert fix(chain([1, 4], node("SQRT")), samples=[ONES, -ONES]).result == "wrong"
+
+
+def test_a_state_holds_every_target_signature_and_finding():
+    later = replace(FAILS, cause="another")
+    each = assessment_of(("table",), ("table", WRONG, replace(SLOW, consequences=(later,))))
+    state = State(MODEL, (judged(), each), (judged(), each))
+    assert (len(state.cases), len(state.faults), state.causes) == (3, 2, (later, WRONG))
+    assert [found.code for _, found in state.findings()] == ["clipping", "dead-node", "build"]
+    assert len(state.of_model(MODEL).guarded) == 4
+    assert state.loss_from(state)
+
+
+def test_every_signature_is_run_beside_the_original(monkeypatch):
+    last = case_of(real=False)
+    monkeypatch.setattr(Duel, "harm_on_probes", lambda self, **_: "harm" if self.new is last else None)
+    both = Assessment(MODEL, (*judged().parts, *judged(case=last).parts))
+    assert not passes(both, both)
+
+
+@pytest.mark.parametrize("op", ["SELECT", "SELECT_V2"])
+def test_a_selection_alone_can_drop_missing_values(install, op):
+    install(fake := Fake(GPU16))
+    model = chain([100], lambda b, x: b.op(op, np.zeros(100, bool), x, np.zeros(100, F), dtype=F))
+    case = case_of(model, None, GPU16, seed=-1)
+    Duel(case, case, True).harm_on_probes(finite=False)
+    assert any(np.isnan(x).any() for (x,) in fake.inputs)

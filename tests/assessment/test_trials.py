@@ -346,3 +346,23 @@ def test_work_counts_a_whole_filter_and_one_matrix_of_a_batch():
     convolution = chain([1, 1, 1, 2], node("CONV_2D", np.ones((3, 2, 2, 2), F), np.ones(3, F), padding="SAME"))
     batched = chain([2, 1, 2], node("BATCH_MATMUL", np.ones((2, 2, 3), F)))
     assert [work_of(Program(each).plan()) for each in (convolution, batched)] == [24 + 40 * 32, 12 + 40 * 22]
+
+
+def test_every_choice_and_every_sum_gets_its_second_look():
+    def many(b, x):
+        y = b.input("y", [1, 4])
+        _, later = b.ops("SPLIT", 0, b.op("CONCATENATION", y, y, axis=0), outputs=2, num_splits=2)
+        wide = b.op("ARG_MIN", y, 1, dtype=np.int64, output_type=np.int64)
+        sums = [b.op("SUM", b.op("MUL", y, F([5, -1, 0, 0])), 1) for _ in range(2)]
+        return [wide, ARG_MAX(b, y), ARG_MAX(b, later), top_two(b, b.op("ABS", y))[0], *sums]
+
+    fake = Fake(GPU16, ARG_MAX=0.5, SUM=shifted(0.01), TOPK_V2=lambda picks: picks[:, ::-1])
+    assert not trial_of(case_of(chain([1], many), [F([0]), TIE]), fake).went_wrong
+
+
+def test_tiny_scores_are_not_all_equal():
+    assert trial_of(case_of(chain([1, 4], ABS, ARG_MAX), TIE / 1e9), Fake(GPU16, ARG_MAX=0)).went_wrong
+
+
+def test_an_input_beyond_float16_is_no_tie():
+    assert trial_of(case_of(chain([1, 4], ARG_MAX), TIE * 1e6), Fake(GPU16, ARG_MAX=0)).went_wrong

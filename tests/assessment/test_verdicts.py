@@ -27,6 +27,7 @@ from reflite.model.graph import Signature
 from reflite.repair.fix import Fixed
 from tests.assessment.fakes import CLAIM, CPU, GPU16, MODEL, ONLY_NAN, Fake, X, case_of, finding
 from tests.assessment.test_weighing import raising
+from tests.diagnose.faults import chain, node
 
 FAILS, WRONG, UNKNOWN, SLOW = map(finding, (rules.BUILD, rules.CLIPPING, rules.NOT_RUN, rules.DEAD_NODE))
 NO_RUNTIME = Budget(real_runtimes=False)
@@ -279,3 +280,40 @@ def test_targets_share_one_reference_run(tabled):
     feeds, shared = feeds_for(MODEL, X), {"reference": Reference(), "budget": NO_RUNTIME}
     first, second = (assess(MODEL, each, feeds, **shared).parts[0].case for each in (CPU, GPU16))
     assert first.observed is second.observed
+
+
+def test_every_check_and_every_signature_counts_also_for_another_version_of_the_file(monkeypatch, install, tmp_path):
+    monkeypatch.setattr(steps, "CHECKS", [lambda case: [], lambda case: [WRONG] if any(case.sites("TANH")) else []])
+    graphs = MODEL.main, MODEL.main, chain([1, 4], node("ABS"), node("TANH")).main
+    signatures = tuple(Signature(f"s{n}", n, (("x", 0),), (("y", 2),)) for n in range(3))
+    model = replace(MODEL, subgraphs=graphs, signatures=signatures)
+    found = assessed(model)
+    for each in found, found.again(replace(model), NO_RUNTIME):
+        assert [part.result for part in each.parts][1:] == ["right", "wrong"]
+    assert assessment_of(("table",), ("table", WRONG)).causes == [WRONG]
+    install()
+    reflite.save(model, path := tmp_path / "m.tflite")
+    assert [reflite.check(path, targets=["cpu"], signature=each).passed for each in ("s1", "s2")] == [True, False]
+
+
+def test_experiments_are_repeated_where_the_tables_found_other_faults(tabled):
+    feeds, shared, seen = feeds_for(MODEL, X), {"reference": Reference(), "budget": NO_RUNTIME}, []
+    changes = {"rule": rules.COARSE_SCALE}, {"severity": "error"}, {"subgraph": 1}, {"nodes": (1,)}, {"blamed_node": 1}
+    for last in WRONG, WRONG, *(replace(WRONG, **each) for each in changes):
+        tabled(SLOW, last, experiment=lambda case, known: seen.append(known) or [])
+        assess(MODEL, CPU, feeds, **shared)
+    assert len(seen) == 6
+
+
+def test_the_repair_is_tried_for_the_rows_own_target_and_settings(checked):
+    asked = {}
+    checked(
+        CURABLE, fixed=lambda *_, **options: asked.update(options) or CURED, targets=["micro"], tolerance=0.5, seed=3
+    )
+    assert asked == {"runtime": "micro", "tolerance": 0.5, "seed": 3, "float_model": None}
+
+
+def test_a_file_that_cannot_be_read_is_unknown_on_every_target(tmp_path):
+    assert [row.result for row in reflite.check(tmp_path / "no.tflite", targets=["cpu", "micro"]).rows] == [
+        "unknown"
+    ] * 2

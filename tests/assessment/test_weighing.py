@@ -352,3 +352,40 @@ def test_each_gap_is_named_once_with_its_remedy(install):
     with limits.limited(experiment_work=1):
         assert "--limit experiment-work=480" in gaps(case := case_of())
     assert "experiment-work" in case.tally.not_examined[-1]
+
+
+def test_no_finding_is_lost_on_any_way_through_the_runs(install, compiled):
+    slow = finding(rules.DEAD_NODE)
+    ways = [
+        (Fake(GPU16), case_of(*OVERFLOWING, GPU16)),
+        (Fake(GPU16, False), case_of(*OVERFLOWING, GPU16)),
+        (Fake(GPU16, False, NEG=replace(ERROR, is_our_own=True)), case_of(target=GPU16)),
+    ]
+    for runner, case in ways:
+        install(runner)
+        first, _ = run_on_target(case, [slow]).findings
+        assert first == slow
+    left = Compiled(model=MODEL)
+    assert compiled(lambda model: left, slow, simulator={"NEG": 1}) == [
+        ("slow", "warning", None),
+        ("slow", "warning", 0),
+    ]
+    assert compiled(lambda model: Compiled(model=chain([1, 4], node("TANH"), node("NEG")))) == [("slow", "warning", 1)]
+
+
+def test_any_variant_confirms_a_certain_failure(install):
+    install(Fake(), Fake(NEG=ERROR))
+    assert run_on_target(case_of(), [certain := finding(rules.OP_VERSION)]).findings == [certain]
+
+
+@pytest.mark.parametrize(
+    ("target", "model", "failure", "said"),
+    [
+        (CPU, MODEL, NO_MEMORY, "ran out of time or memory"),
+        (GPU32, PARTLY_ON_CPU, raising(UsageError("it does not start")), "it does not start"),
+    ],
+)
+def test_a_real_run_that_was_given_up_is_named(install, target, model, failure, said):
+    install(Fake(NEG=failure))
+    verdict(case := case_of(model, target=target))
+    assert said in case.tally.not_examined[-1]

@@ -257,3 +257,21 @@ def test_the_commonest_class_is_no_find():
 def test_a_handle_has_no_value_to_compare(dtype):
     gap = gap_between(F([1]), np.zeros(1, dtype))
     assert (gap.error, gap.in_steps) == (0, True)
+
+
+@pytest.mark.parametrize("options", [{"logits": True}, {"ranked_axis": 0}])
+def test_centred_values_count_below_their_mean_as_above_it(options):
+    pair = off(100 + np.array([2.0] * 7 + [-14]), 7, -0.8)
+    assert deviation(*pair, **options).error == approx(0.7 / 14)
+
+
+def test_parts_hold_beside_a_mask():
+    pair = off([-1e4, 100, 2, 2], 2, 0.2)
+    assert deviation(*pair, parts=np.array([0, 0, 0, 1])).error < 0.003
+    assert deviation(*pair, parts=np.array([0, 0, 1, 1])).error == approx(0.1)
+    assert deviation(*off([-1e4, 100, 2, 2], 2, 0.2), parts=np.array([1, 0, 1, 1])).error == approx(0.1)
+
+
+def test_each_row_has_its_own_top_choice():
+    wanted = np.array([[0, 1, *[0] * 6], [1, 0, *[0] * 6]], float)
+    assert deviation(wanted + 0.01, wanted, logits=True).where == ""

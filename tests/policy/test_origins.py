@@ -140,10 +140,11 @@ def test_a_small_sum_has_under_eight_values(layers, most):
         (node("SUM", 1), [[3, -4], [4, 3]], 5),
         (node("MEAN", 1), [[3, -4], [4, 3]], 2.5),
         (node("SUM", 1), [[]], 0),
+        (node("FULLY_CONNECTED", F([[3, 4, 0]] * 2), None), [[1, 1, 9]], 5),
         (node("FULLY_CONNECTED", F([[0.03, 2]] * 3), None), [[100, -2], [100, 2]], 5),
         (node("BATCH_MATMUL", F([[0.03] * 2, [2] * 2])), [[100, -2]] * 2, 5),
         (node("BATCH_MATMUL", F([[0.03, 2]] * 2), adj_x=True, adj_y=True), [[100] * 2, [-2] * 2], 5),
-        (node("CONV_2D", np.full((1, 2, 8, 3), 0.5, F), F([0]), padding="VALID"), np.full((1, 2, 8, 3), 3**0.5), 6),
+        (node("CONV_2D", np.full((2, 2, 8, 3), 0.5, F), F([0, 0]), padding="VALID"), np.full((1, 2, 8, 3), 3**0.5), 6),
     ],
 )
 def test_the_usual_size_of_a_sum_is_the_root_of_its_squared_terms(layer, x, size):
@@ -192,3 +193,10 @@ def called(*layers):
 def test_an_output_is_rounded_if_a_change_reaches_it_through_a_rounding(layers, changed, is_rounded):
     model = chain([2, 4], *layers)
     assert (model.main.outputs[0] in rounded_tensors(model, 0, changed)) is is_rounded
+
+
+def test_every_operand_and_every_output_is_looked_at():
+    b = ModelBuilder()
+    x, y = b.input("x", [1, 4]), b.input("y", [1, 4])
+    plan = Program(b.build(b.op("LESS", x, y, dtype=bool), total := b.op("SUM", x, 1))).plan()
+    assert (origins.operands_of_choices(plan), list(small_sums(plan))) == ({0, 1}, [total.index])

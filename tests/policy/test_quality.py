@@ -125,3 +125,10 @@ def test_the_coarsest_channel_gives_the_step():
 def test_a_model_with_nothing_to_compare_has_lost_nothing():
     nothing = sample_loss("", at_the_end()[0], {}, {}, Policy(0.1))
     assert (nothing.error, nothing.cosine) == (0, 1)
+
+
+def test_every_output_and_every_part_counts():
+    plan, output = at_the_end(ABS)
+    got, wanted = {0: F([4]), output: F([3])}, {0: F([4]), output: F([4])}
+    assert sample_loss("", plan, got, wanted, Policy()).error == 0.25
+    assert loss([twice("CONCATENATION", 0)], [1, 0], [1, 1], shape=[1]).missed == approx(0.5**0.5)
