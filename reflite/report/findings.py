@@ -107,7 +107,7 @@ def finding_card(finding: Finding, model: Model | None = None, command: str = ""
     path = []
     if chain := finding.chain:
         path = [
-            PathNode(i, op, list(zip(chain.headings, c, strict=True)), labels.get(i, "") * chain.is_path)
+            PathNode(i, op, list(zip(chain.headings, c, strict=True)), labels.get(i, "") if chain.is_path else "")
             for i, op, c in chain.rows
         ]
     elif model and finding.node is not None and finding.blamed_node not in (None, finding.node):
@@ -124,6 +124,7 @@ def finding_card(finding: Finding, model: Model | None = None, command: str = ""
         remedy=finding.remedy,
         command=command if finding.fixable and finding.severity != "note" else "",
         path=path,
+        is_ranking=bool(chain and not chain.is_path),
         subgraph=finding.subgraph,
         nodes=finding.nodes if model else (),
         listing=finding.listing,

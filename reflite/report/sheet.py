@@ -34,6 +34,8 @@ class Card:
     command: str = ""
     remedy: str = ""
     path: Sequence[PathNode] = ()
+    is_ranking: bool = False
+    """The nodes of `path` are in order of importance, and do not feed each other."""
     subgraph: int = 0
     nodes: Sequence[int] = ()
     listing: Sequence[str] = ()

@@ -232,7 +232,7 @@ def _total_loss(gate: Gate, effects: Effects, survey: _Survey) -> Finding:
     rows = tuple((s.index, s.op, (percent(parts[s.index]), percent(losses[s.index]))) for s in ranked[:_ROWS])
     cause = [f"That is against {gate.baseline}."]
     if len(gate.calls) > 1:
-        cause.append(f"The worst sample is {gate.quality.worst.name}.")
+        cause.append(f"The nodes are ranked on {gate.quality.worst.name}, which has the largest error.")
     weights = quantized_weights(case.model)
     is_foreign = case.float_model is not None and 2 * len(weights - gate.originals.keys()) > len(weights)
     if is_foreign:
