@@ -53,6 +53,8 @@ FORMS = [
     ),
     lambda data: f"#include <x.h>\r\nchar t[2] = {{1, 2}};\r\nuint8_t m[N] ALIGN = {{{str(list(data))[1:-1]}}};",
     lambda data: 'const char m[] =\n"' + '"\n"'.join(f"\\x{byte:02x}" for byte in data) + '";',
+    lambda data: "std::array<char, N> m = {{\n#if 1\n" + ", ".join(f"(char){byte}" for byte in data) + "\n#endif\n}};",
+    lambda data: "char m[] = {" + ", ".join(f"'\\x{byte:02x}'" for byte in data) + "};",
 ]
 
 

@@ -5,7 +5,11 @@ import re
 from reflite.errors import ModelFileError
 
 _COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_DECLARATION = re.compile(rb"\b(\w{1,200})\s*\[[^\]\n]{0,200}\]([^;={}\[\]]{0,200})([=;{])")
+_DECLARATION = re.compile(
+    rb"(?:\barray<[^<>;]{1,200}>\s*|\b(?=\w{1,200}\s*\[))(\w{1,200})(?:\s*\[[^\]\n]{0,200}\])?([^;={}\[\]]{0,200})([=;{])"
+)
+_NO_VALUE = re.compile(rb"^[ \t]*#.*|\([a-z_8 ]{1,20}\)", re.MULTILINE)
+"""Lines of the preprocessor, and casts."""
 _SOURCE = re.compile(rb"#\s*(?:include|if|pragma|define)|\b(?:char|u?int8_t|byte)\b|^\s*/[/*]", re.MULTILINE)
 _TEXT = re.compile(rb'"((?:[^"\\\n]|\\.)*)"')
 _MARK = b"TFL3"
@@ -49,7 +53,7 @@ def _content(text: bytes, start: int, name: str, array: str) -> bytes:
         except UnicodeError:
             return b""
     end = text.find(b"}", start)
-    words = text[start : end if end >= 0 else None].replace(b"{", b" ").replace(b",", b" ").split()
+    words = _NO_VALUE.sub(b" ", text[start : end if end >= 0 else None]).replace(b"{", b" ").replace(b",", b" ").split()
     values = bytearray()
     for word in words:
         if (value := _byte(word)) is None:
@@ -62,6 +66,8 @@ def _content(text: bytes, start: int, name: str, array: str) -> bytes:
 
 
 def _byte(word: bytes) -> int | None:
+    if word.startswith(b"'\\x"):
+        word = b"0x" + word[3:-1]
     try:
         value = int(word.rstrip(b"uU"), 0)
     except ValueError:
