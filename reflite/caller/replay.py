@@ -29,7 +29,8 @@ from reflite.targets.target import Target
 
 _FILTERS_FOR_ALL = 2
 """The smoothest and the roughest. The others lie between them, and are tried only on the nearest ways."""
-_FILTERS_FOR_ONE_MISTAKE = 6
+_USUAL_FILTERS = 6
+"""Each further one costs a run, and is one more chance to agree by accident."""
 _NEAREST = 6
 _MOST_RIVALS = 3
 _DIGITS_FOR_FEW = 4
@@ -81,7 +82,7 @@ class _Search:
             return self._as_right(plain)
         relations(self.sender.families, self._ends_the_search)
         for fit in self._ranking()[:_NEAREST]:
-            self._fit(fit.relation, filters)
+            self._fit(fit.relation, filters[:_USUAL_FILTERS] if self._may_agree_by_chance else filters)
         if self.is_rounded and self._ranking()[0].error > self.bounds.final:
             self._on_the_real_runtime()
         best, *others = self._ranking()
@@ -149,7 +150,7 @@ class _Search:
             return self.program.run(inputs)
 
     def _ends_the_search(self, relation: Relation) -> bool:
-        filters = self.sender.filters[: _FILTERS_FOR_ONE_MISTAKE if len(relation) == 1 else _FILTERS_FOR_ALL]
+        filters = self.sender.filters[: _USUAL_FILTERS if len(relation) == 1 else _FILTERS_FOR_ALL]
         return self._fit(relation, filters).error <= self.bounds.final and not self._may_agree_by_chance
 
     def _fit(self, relation: Relation, filters: Sequence[str]) -> _Fit:

@@ -85,7 +85,7 @@ _PATTERNS = {
         r"Failed to get registration from op code (?P<op>[A-Z0-9_]+)",
     ),
     "metadata": (
-        r"requires specifying NormalizationOptions",
+        r"(?P<floats>type (?:float32|kTfLiteFloat32): it )?requires specifying NormalizationOptions",
         r"(?P<none>require TFLite Model Metadata but none was found|Models are assumed to have the ModelMetadata)",
         r"Expected a model with (?P<wanted>#) output tensors, found (?P<got>#)",
         r"expected to have exactly (?P<wanted>#) outputs, found (?P<got>#)",

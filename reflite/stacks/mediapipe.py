@@ -24,7 +24,7 @@ _TYPES = (FLOAT32, UINT8)
 @stack
 class MediaPipe(CompiledModel):
     name = "mediapipe"
-    label = "MediaPipe Tasks"
+    label = "MediaPipe"
     messages = ()
     edge_types = _TYPES
 

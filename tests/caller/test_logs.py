@@ -66,3 +66,10 @@ def test_a_version_in_micros_message_dates_the_library():
 @pytest.mark.parametrize("log", ["FATAL: the pump failed", "Error: op FullyConnected", "CMake Error at x.txt"])
 def test_fix_is_not_sound_after_a_log_that_it_cannot_answer(model, log):
     assert not reflite.fix(model(), log=log, only=["bias-rank"]).is_sound
+
+
+def test_a_log_about_a_float_input_is_not_about_a_model_without_one():
+    b = reflite.ModelBuilder()
+    model = b.build(b.op("ABS", b.input("x", [1, 4], "int32")))
+    log = "Input tensor has type float32: it requires specifying NormalizationOptions metadata"
+    assert [each.code for each in reflite.explain(model, log=log, static=True).faults] == ["foreign-log"]

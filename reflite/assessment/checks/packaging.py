@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from reflite.assessment.case import Case, check
+from reflite.assessment.log.contradictions import contradiction
 from reflite.issues import rules
 from reflite.issues.finding import Finding, located, other_nodes_text
 from reflite.issues.rules import Rule
@@ -115,6 +116,8 @@ def metadata(case: Case) -> Iterator[Finding]:
     count = len(case.model.main.outputs)
     has_metadata = any(name == "TFLITE_METADATA" for name, _ in case.model.metadata)
     for claim in case.log.of("metadata"):
+        if contradiction(case.model, claim):
+            continue
         if "none" in claim.fields:
             if has_metadata:
                 continue

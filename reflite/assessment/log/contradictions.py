@@ -43,6 +43,9 @@ def contradiction(model: Model, claim: Claim) -> str | None:
         *(n.version for n in (*nodes, *model.unused_codes)),
     ):
         return f"no {op} has version {claim.number('version')}"
+    takes_floats = any(graph.tensors[index].dtype.kind == "f" for index in graph.inputs)
+    if claim.kind == "metadata" and "floats" in claim.fields and not takes_floats:
+        return "no input is float32"
     if claim.kind == "flex" and not any(node.op.startswith("Flex") for _, _, node in model.all_nodes()):
         return "there is no TensorFlow op"
     if claim.kind in ("dynamic", "lacks_data") and (claim.number("tensor") or 0) >= len(graph.tensors):
