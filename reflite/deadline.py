@@ -13,6 +13,10 @@ from reflite.errors import RefliteError, UsageError
 class OutOfTime(RefliteError):
     """What is left undone is unknown."""
 
+    @property
+    def remedy(self) -> str:
+        return "Let it run to its end." if current().is_interrupted else "Allow more with --seconds."
+
 
 @dataclass
 class Deadline:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from reflite import deadline
 from reflite.cli import console, options, reports
 from reflite.diagnose import explain as explanation
 from reflite.errors import UsageError
@@ -59,6 +60,8 @@ def explain(
         if result.case:
             sheet = reports.with_gpu(sheet, result.case.feed, result.case.target, given.seed)
         wanted.write(sheet, model, log, got, float_model, *given.files)
+    if not result.faults and result.result == "unknown" and deadline.current().remaining <= 0:
+        raise typer.Exit(console.CANNOT)
     console.finish(result.faults)
 
 

@@ -110,7 +110,7 @@ def _replayed(feed: Feed, got: Got, policy: Policy) -> Finding:
     try:
         return replayed(feed, got, policy)
     except OutOfTime as stop:
-        return not_run(f"the app's numbers, since {stop}", "Allow more with --seconds.")
+        return not_run(f"the app's numbers, since {stop}", stop.remedy)
 
 
 def parsed_log(log: LogSource) -> Log | None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from reflite.deadline import OutOfTime
 from reflite.errors import counted as counted
 from reflite.issues import rules
 from reflite.issues.effect import Effect
@@ -132,8 +133,8 @@ def not_run(gap: str, remedy: str) -> Finding:
     return Finding(rules.NOT_RUN, "note", f"reflite could not judge {gap}", "So the result is unknown.", remedy)
 
 
-def out_of_time(stop: Exception) -> Finding:
-    return not_run(f"every sample, since {stop}", "Allow more with --seconds.")
+def out_of_time(stop: OutOfTime) -> Finding:
+    return not_run(f"every sample, since {stop}", stop.remedy)
 
 
 def located(sites: Sequence[Site]) -> dict[str, Any]:

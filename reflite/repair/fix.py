@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 from reflite.assessment.assess import Assessment, assess
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.reference import Reference
-from reflite.deadline import OutOfTime, check_time, within
+from reflite.deadline import OutOfTime, check_time, until, within
 from reflite.diagnose.explain import LogSource, parsed_log
 from reflite.errors import UsageError
 from reflite.files import PathLike, paths_in, refuse_to_overwrite, write_text
@@ -75,6 +75,8 @@ class Fixed:
     basis: Basis = "table"
     causes: tuple[Finding, ...] = ()
     """What keeps that file from being right."""
+    is_cut_short: bool = False
+    """The time ran out before the repairs were done."""
 
     @property
     def is_sound(self) -> bool:
@@ -142,7 +144,11 @@ def fix(
         and any(needs_a_float_interface(each.stack, original) for each in devices)
     ):
         io, log = "float32", None  # a log is about the old interface
-    interface = with_interface(original, feeds, io, layout, seed)
+    with within(seconds) as limit:
+        try:
+            interface = with_interface(original, feeds, io, layout, seed)
+        except OutOfTime as stop:
+            raise OutOfTime(f"The new interface was not verified or written, since {stop}. {stop.remedy}") from None
     if interface and interface.attempt.verification.passed:
         original, feeds = interface.model, interface.feeds
     if command is not None:
@@ -153,7 +159,7 @@ def fix(
     source = None if float_model is None else load(float_model)
     parsed, policy, reference = parsed_log(log), Policy(tolerance), Reference()
     asked = partial(assess, original, feeds=feeds, policy=policy, budget=STATIC, reference=reference, seed=seed)
-    with within(seconds), sharing_programs():
+    with until(limit), sharing_programs():
         # The log is of the first target.
         assessments = tuple(
             asked(target=each, log=None if number else parsed, float_model=source, also=frozenset(only))
@@ -212,7 +218,7 @@ def _finished(first: State, work: Work, static: bool) -> Fixed:
         result = worst_result([first.result, "unknown"])
         coverage = replace(first.assessments[0].coverage, not_examined=(f"any repair, since {stop}",))
         causes = (out_of_time(stop), *first.causes)
-        return Fixed(None, (), (), first.faults, coverage=coverage, result=result, causes=causes)
+        return Fixed(None, (), (), first.faults, coverage=coverage, result=result, causes=causes, is_cut_short=True)
     return fixed
 
 

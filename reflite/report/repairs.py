@@ -63,7 +63,7 @@ def fixed_text(result: Fixed, output: str) -> str:
         parts.append("\n".join(["What stays, and why:", *map(_stay_text, result.stays)]))
     opening = [verdict_line(result.result, result.basis, result.causes), *_fate(result, output)]
     grounds = [f"Cross-check: {result.official}."] if result.model and result.official else []
-    grounds += coverage_lines(result.coverage) if result.model or not parts else []
+    grounds += coverage_lines(result.coverage) if result.model or result.is_cut_short or not parts else []
     if recipe := _recipe_file(result, output):
         grounds.append(f"The same as a recipe for ai-edge-quantizer is in {recipe}.")
     blocks = ["\n".join(map(wrapped, opening)), *parts, "\n".join(map(wrapped, grounds))]
@@ -83,6 +83,8 @@ def _fate(result: Fixed, output: str) -> list[str]:
         why = "reflite has no repair for that"
     if result.result == "unknown" and not result.rejected:
         why = "No repair was verified"
+    elif result.is_cut_short:
+        why = "No repair was verified in the time"
     if not Path(output).exists():
         return [f"{why}, so nothing was written."]
     if result.is_sound:

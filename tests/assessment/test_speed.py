@@ -68,6 +68,9 @@ def test_what_the_time_leaves_undone_is_unknown(cli):
         assert {each["result"] for each in reply.get("rows", [reply])} == {"unknown"}
     assert cli("check", "m.tflite", "--target", "2.8", "--seconds", 600).status == 0
     assert cli("check", "m.tflite", "--seconds", 0).status == 2
+    assert cli("explain", "m.tflite", "--seconds", 1e-9).status == 2
+    with pytest.raises(reflite.RefliteError, match="interface was not verified"):
+        reflite.fix(chain([1, 4, 6, 3], node("ABS")), layout="nchw", seconds=1e-9)
 
 
 def test_a_wrong_output_stands_though_no_time_is_left_for_its_cause(monkeypatch):
