@@ -132,6 +132,11 @@ class _Search:
         fewest = FEWEST_VALUES if self.got.may_be_the_largest else _FEWEST_FOR_A_NEAR_FIT
         return self.got.count_with_digits(1) < fewest
 
+    @property
+    def _are_saturated(self) -> bool:
+        """Such as a score of 1 among zeros, which many inputs give."""
+        return np.unique(self.got.values).size < _FEWEST_FOR_A_NEAR_FIT
+
     def _outputs_meant(self) -> list[int]:
         """Those with just that many values, or else all that have more."""
         needed = int(self.got.places.max()) + 1
@@ -254,7 +259,7 @@ class _Search:
         resized = f", with the photo resized {fit.resize}" if fit.resize != self.sender.filters[0] else ""
         remedy = "If the answer is still wrong, check the labels, and the range that the model was trained on."
         title, cause = "the app feeds and reads the model rightly", f"{self._match(fit)}{resized}."
-        if self._are_few or fit.error > self.bounds.right:
+        if self._are_few or self._are_saturated or fit.error > self.bounds.right:
             cause += " A mistake that moves them so little cannot be ruled out."
         return Finding(rules.CALLER, "note", title, cause, remedy, evidence="replayed")
 
@@ -266,8 +271,8 @@ class _Search:
             proof = f"It gives the same {ways}. These numbers cannot tell which it is."
         elif pairs:
             proof = f"No other single mistake fits, but {counted(pairs, 'pair')} of them can give these numbers too."
-        if self._may_agree_by_chance:
-            proof += " So few numbers can also agree by chance: try a second input."
+        if self._may_agree_by_chance or self._are_saturated:
+            proof += " So few different numbers can also agree by chance: try a second input."
         return Finding(
             rules.CALLER,
             "error",
