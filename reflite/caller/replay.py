@@ -135,7 +135,8 @@ class _Search:
     @property
     def _are_saturated(self) -> bool:
         """Such as a score of 1 among zeros, which many inputs give."""
-        return np.unique(self.got.values).size < _FEWEST_FOR_A_NEAR_FIT
+        counts = np.unique(self.got.values, return_counts=True)[1]
+        return bool(counts.max() > 1 and counts.sum() - counts.max() < _FEWEST_FOR_A_NEAR_FIT)
 
     def _outputs_meant(self) -> list[int]:
         """Those with just that many values, or else all that have more."""

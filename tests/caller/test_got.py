@@ -140,3 +140,9 @@ def test_one_number_near_a_mistake_does_not_name_it(photo):
         classifier(), photo, got=f"out[{got.argmax()}] = {got.max() - 1e-3:.7f}", normalize="0..255"
     )
     assert found.result != "right" and not any(each.mistakes for each in found.findings)
+
+
+def test_saturated_scores_clear_an_app_only_with_a_doubt():
+    b = reflite.ModelBuilder()
+    model, x = b.build(b.op("SOFTMAX", b.input("x", [1, 8]))), np.float32([[0, 0, 0, 0, 0, 0, 200, 195]])
+    assert "cannot be ruled out" in verdict(model, x, outputs(model, x)).cause
