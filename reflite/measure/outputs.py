@@ -58,6 +58,16 @@ def deviation(
     return max(found, key=lambda each: each.error)
 
 
+def spread(got: Array, wanted: Array) -> float:
+    """How many values, each as far off as the worst, would make up the whole squared error."""
+    if got.shape != wanted.shape or wanted.dtype.kind not in "fiu":
+        return 1.0
+    with np.errstate(all="ignore"):
+        squares = np.square(got.astype(np.float32) - wanted)
+        count = float(squares.sum() / squares.max(initial=0))
+    return count if math.isfinite(count) else 1.0
+
+
 def masked_places(values: Array) -> Array:
     """Where a huge negative number rules a choice out, as for the padding of a sentence."""
     masked = values < _MASKED
@@ -113,8 +123,8 @@ def _centred(values: Array, axis: int) -> Array:
 
 def _as_ranked(got: Array, wanted: Array, axis: int, floor: float, weight: float) -> Deviation:
     """A ranking sees only how its values differ from one another, however large they all are."""
-    spread = max(float(np.abs(_centred(wanted, axis)).max()), floor)
-    error = float(np.abs(_centred(got - wanted, axis)).max()) / spread
+    scale = max(float(np.abs(_centred(wanted, axis)).max()), floor)
+    error = float(np.abs(_centred(got - wanted, axis)).max()) / scale
     return Deviation(weight * error, "among the values that it ranks, after centring")
 
 

@@ -15,6 +15,9 @@ LOGIT_SCALE = 4
 """The largest scale of a sum near 0. A sigmoid's slope is at most 1/4, so it then moves by no more than the bound."""
 ESTIMATE_MARGIN = 1.6
 """An estimate of float16's error may be off by this factor."""
+FEW_VALUES_MARGIN = 6.0
+"""The same where the error lies in a few values, as after SOFTMAX, and so is much more a matter of chance."""
+MANY_VALUES = 16
 OUTPUT_STEPS = 12
 """A quantized output may be off by this many 8-bit steps, however few of its levels it uses."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from reflite.kernels.dtypes import FLOATS, Array
 from reflite.measure.gap import gap_between, peak, widened
 from reflite.measure.origins import are_logits, joined_parts, last_quantization, maker_of, ranked_axis
-from reflite.measure.outputs import Deviation, deviation
+from reflite.measure.outputs import Deviation, deviation, spread
 from reflite.policy import bounds
 from reflite.policy.nodes import require_tolerance
 from reflite.policy.roundings import rounded_tensors
@@ -25,6 +25,8 @@ class OutputError:
     """As a share of its scale. Infinite for another shape, other indices, or NaN and infinity in other places."""
     bound: float
     where: str = ""
+    spread: float = math.inf
+    """About how many values share the error."""
 
     @property
     def exceeds_bound(self) -> bool:
@@ -86,14 +88,20 @@ class Policy:
             if tensor in got:
                 error, where = _measured(plan, tensor, got[tensor], wanted[tensor], reading)
                 bound = self.bound(float16=reading.float16, rounded=tensor in rounded)
-                errors.append(OutputError(tensor, error, bound, where))
+                shared_by = spread(got[tensor], wanted[tensor]) if reading.float16 else math.inf
+                errors.append(OutputError(tensor, error, bound, where, shared_by))
         return errors
 
 
 def is_too_close_to_call(estimates: Sequence[OutputError]) -> bool:
     """Only the exact order of the sums can tell on which side of its bound the worst of them lies."""
-    worst = max((each.excess for each in estimates), default=0.0)
-    return 1 / bounds.ESTIMATE_MARGIN <= worst <= bounds.ESTIMATE_MARGIN
+    if any(each.excess > _margin(each) for each in estimates):
+        return False
+    return any(each.excess >= 1 / _margin(each) for each in estimates)
+
+
+def _margin(estimate: OutputError) -> float:
+    return bounds.ESTIMATE_MARGIN if estimate.spread >= bounds.MANY_VALUES else bounds.FEW_VALUES_MARGIN
 
 
 def scale_of_a_sum(terms: float, result: Array) -> float:

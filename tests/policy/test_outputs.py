@@ -129,6 +129,15 @@ def test_an_estimate_within_a_factor_of_its_bound_decides_nothing(excesses, is_c
     assert is_too_close_to_call([OutputError(0, each, 1) for each in excesses]) is is_close
 
 
+@pytest.mark.parametrize(
+    ("values_off", "error", "is_close"),
+    [(16, 0.02, False), (15, 0.02, True), (1, 0.006, False), (1, 0.007, True), (1, 0.23, True), (1, 0.25, False)],
+)
+def test_an_estimate_that_rests_on_a_few_values_needs_more_room(values_off, error, is_close):
+    got = ONES + np.float32(error) * (np.arange(16) < values_off)
+    assert is_too_close_to_call([judged(FLOAT, got, ONES, float16=True)]) is is_close
+
+
 def test_only_what_both_sides_show_is_judged():
     assert Policy().judge(Program(FLOAT).plan(), {0: ONES}, {1: ONES}, Reading()) == []
 
