@@ -412,3 +412,18 @@ def test_a_failure_that_the_model_has_anyway_is_not_laid_to_a_replayed_defect(de
     declare("wrong", op="NEG", on=Releases("2.14"), replay=lambda original, x: original(x))
     model = chain([1, 4], node("NEG"), node("RESHAPE", [3], shape=[3]))
     assert [each.effect for each in known_defects(case_of(model, None, OLD))] == ["wrong"]
+
+
+def test_a_cure_is_tried_on_every_operand(on_cpu, monkeypatch):
+    monkeypatch.setattr(cpu, "REWRITES", ())
+    model = chain([1, 4], lambda b, x: b.op("ADD", x, b.op("ABS", x)), dtype=np.int8, quant=Q(0.5))
+    assert on_cpu(case_of(model, np.int8(10 * X)), ADD=lambda value: value * (value.dtype == F)).fixable
+
+
+def test_float16_is_left_out_of_the_search_for_a_gpus_own_arithmetic(monkeypatch):
+    asked = []
+    monkeypatch.setattr(Target, "emulator", lambda self, model, shapes: asked.append((self.precision, shapes)))
+    for name in "float16_fault", "first_divergence":
+        monkeypatch.setattr(gpu, name, lambda *_: None)
+    on_gpu(case_of(chain([1, 4], lambda b, x: b.op("ADD", x, b.input("y", [4]))), None, GPU16), ADD=2)
+    assert asked == [("fp32", [(1, 4), (4,)])]

@@ -288,7 +288,11 @@ def test_calls_that_cannot_be_made_are_an_obstacle_unless_a_sample_is_unreadable
 
 @pytest.mark.parametrize("options", [{"target": GPU16}, {"target": GPU16, "is_real": False}, {}])
 def test_a_real_gpu_is_asked_only_for_the_values_of_its_choices(options):
-    model = chain([1, 4], node("NEG"), ABS, ARG_MAX, node("CAST", dtype=F))
+    def choosing(b, x):
+        wide = b.op("ARG_MIN", x, 1, dtype=np.int64, output_type=np.int64)
+        return [b.op("CAST", each, dtype=F) for each in (wide, ARG_MAX(b, x), top_two(b, x)[1])]
+
+    model = chain([1, 4], node("NEG"), ABS, choosing)
     fake, shown = Fake(**options, ARG_MAX=0.5), []
     run = fake.run
 
@@ -298,7 +302,7 @@ def test_a_real_gpu_is_asked_only_for_the_values_of_its_choices(options):
 
     fake.run = watched
     assert not trial_of(case_of(model, TIE), fake).went_wrong
-    assert shown == [3 if options == {"target": GPU16} else "all"]
+    assert shown == [6 if options == {"target": GPU16} else "all"]
 
 
 def test_ruined_scores_get_the_blame_and_not_what_follows_from_them():
@@ -366,3 +370,11 @@ def test_tiny_scores_are_not_all_equal():
 
 def test_an_input_beyond_float16_is_no_tie():
     assert trial_of(case_of(chain([1, 4], ARG_MAX), TIE * 1e6), Fake(GPU16, ARG_MAX=0)).went_wrong
+
+
+def test_scores_may_be_any_result_of_their_node():
+    def second_half(b, x):
+        return b.ops("SPLIT", 0, x, outputs=2, num_splits=2)[1]
+
+    case = case_of(chain([2, 4], second_half, ARG_MAX), np.tile(TIE, (2, 1)))
+    assert not trial_of(case, Fake(GPU16, SPLIT=shifted(0, 0.001, 0, 0))).went_wrong

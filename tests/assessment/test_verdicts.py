@@ -25,6 +25,7 @@ from reflite.kernels.shape import Undetermined
 from reflite.logs.claims import Log
 from reflite.model.graph import Signature
 from reflite.repair.fix import Fixed
+from reflite.targets.defects.where import Releases
 from tests.assessment.fakes import CLAIM, CPU, GPU16, MODEL, ONLY_NAN, Fake, X, case_of, finding
 from tests.assessment.test_weighing import raising
 from tests.diagnose.faults import chain, node
@@ -317,3 +318,10 @@ def test_a_file_that_cannot_be_read_is_unknown_on_every_target(tmp_path):
     assert [row.result for row in reflite.check(tmp_path / "no.tflite", targets=["cpu", "micro"]).rows] == [
         "unknown"
     ] * 2
+
+
+def test_a_defect_that_is_asked_for_is_sought_and_every_signature_has_its_trials(declare, install):
+    declare("wrong", on=Releases("2.14"))
+    assert [each.defect for each in assessed(also=frozenset(["made-up"])).findings] == ["made-up"]
+    install(Fake())
+    assert len(assess(MODEL, CPU, feeds_for(MODEL, X) * 2).trials) == 2

@@ -99,7 +99,8 @@ def test_a_run_that_ends_says_nothing_of_outputs_that_reflite_cannot_compute(ins
     install(Fake())
     after = run_on_target(case_of(ONLY_NAN), [REFUSED, TABLED])
     assert [(each.effect, each.severity) for each in after.findings] == [("unknown", "warning"), ("wrong", "warning")]
-    assert len(run_on_target(case_of(ONLY_NAN), [REFUSED]).findings) == 1
+    (doubt,) = run_on_target(case_of(ONLY_NAN), [replace(REFUSED, severity="error")]).findings
+    assert doubt.severity == "warning"
     assert verdict(case_of(ONLY_NAN)) == ("unknown", "table")
 
 
