@@ -13,7 +13,9 @@ from reflite.rewrites.change import Change, Changes, Kind, Repair, loosest, pinn
 from reflite.rewrites.cleanup import cleanups
 from reflite.rewrites.control import without_the_call
 from reflite.rewrites.detours import kept_on_the_cpu, reshaped_on_the_cpu
+from reflite.rewrites.ranges import WHOLE_IN_FLOAT16
 from reflite.rewrites.schedule import pushed_to_the_ends
+from reflite.rewrites.splitting import split_at_an_end
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site, sites_of
 from reflite.targets.forms import GLUE, Forms, likeness, standings_on
@@ -55,7 +57,7 @@ class Legalizer:
                 len(self.model.main.nodes),
                 *((place, site.op, site.node.version) for place, (site, _) in troubled.items()),
             )
-            changes = (state not in seen and self._round(troubled)) or self._retreat(troubled)
+            changes = (state not in seen and self._round(troubled)) or self._split(troubled) or self._retreat(troubled)
             if not changes:
                 break
             seen.add(state)
@@ -88,6 +90,22 @@ class Legalizer:
         others = [each for each in troubled.values() if each[0].op not in GLUE]
         glue = [each for each in reversed(troubled.values()) if each[0].op in GLUE]
         return self._chosen(others) or self._chosen(glue) or self._chosen(self._callers(troubled))
+
+    def _split(self, troubled: Troubled) -> Changes:
+        """The search counts refused nodes. It cannot see that these leave the CPU a few integers, and no long rows."""
+        if not any(target.delegate and target.may_use_float16 for target in self.forms.targets):
+            return []
+        if any(target.backend == "opengl" for target in self.forms.targets):  # it cannot hand over integers
+            return []
+        splits = ((site, split_at_an_end(site)) for site, _ in troubled.values() if not site.plan.number)
+        return [
+            (site, change)
+            for site, change in splits
+            if change
+            and change.whole_up_to <= WHOLE_IN_FLOAT16
+            and not self.forms.unasked(site, change)
+            and self._holds(site, change)
+        ]
 
     def _retreat(self, troubled: Troubled) -> Changes:
         """A node with no form that a delegate gets right is better off on the CPU."""

@@ -1,17 +1,47 @@
 """Sizes that the model leaves open. The file stores 1 for them, so a repair may pin only those that the user gave."""
 
+import weakref
 from dataclasses import replace
 
 from reflite.inputs.feed import Feed
+from reflite.kernels.shape import Shape
 from reflite.model.graph import ABSENT, Model
 from reflite.rewrites.change import Change
 from reflite.runtime.program import Program
 from reflite.runtime.site import Site
 
+_VARYING: dict[int, set[tuple[int, int]]] = {}
+"""By the identity of a stream of samples, since finding them reads every file."""
+
+
+def _varying_axes(feed: Feed) -> set[tuple[int, int]]:
+    """Those on which the samples differ, each with its input's position in the stream."""
+    if not (stream := feed.stream):
+        return set()
+    if id(stream) not in _VARYING:
+        _VARYING[id(stream)] = {
+            (position, axis)
+            for number in range(1, len(stream.sources))
+            for position, value in stream.read(number).items()
+            for axis, size in enumerate(stream.first.get(position, value).shape)
+            if value.shape[axis : axis + 1] != (size,)
+        }
+        weakref.finalize(stream, _VARYING.pop, id(stream))
+    return _VARYING[id(stream)]
+
+
+def _open_shapes(feed: Feed) -> list[Shape]:
+    """Samples of several sizes settle none."""
+    varying = _varying_axes(feed)
+    return [
+        Shape(None if (feed.links.get(position), axis) in varying else size for axis, size in enumerate(shape))
+        for position, shape in enumerate(feed.open_shapes)
+    ]
+
 
 def open_inputs(feed: Feed) -> list[int]:
     """Their positions."""
-    return [position for position, shape in enumerate(feed.open_shapes) if None in shape]
+    return [position for position, shape in enumerate(_open_shapes(feed)) if None in shape]
 
 
 def with_the_batch_settled(feed: Feed) -> Feed:
@@ -27,7 +57,7 @@ def follows_an_open_size(feed: Feed, site: Site, change: Change) -> bool:
     if site.plan.number:
         return True
     if (key := follows_an_open_size) not in site.plan.derived:
-        site.plan.derived[key] = Program(site.plan.model).plan(feed.open_shapes).specs
+        site.plan.derived[key] = Program(site.plan.model).plan(_open_shapes(feed)).specs
     opened, settled = site.plan.derived[key], site.plan.specs
     nodes = (site.graph.nodes[index] for index in change.replacements)
     tensors = {tensor for node in nodes for tensor in (*node.inputs, *node.outputs)} - {ABSENT}
@@ -41,5 +71,9 @@ def reopened(model: Model, feed: Feed) -> Model:
     tensors = list(model.main.tensors)
     for position in positions:
         index = model.main.inputs[position]
-        tensors[index] = replace(tensors[index], signature=feed.tensors[position].signature)
+        signature = feed.tensors[position].signature
+        # If it was pinned to samples, only the axes on which they differ open again.
+        if signature and position in feed.sized and not tensors[index].signature:
+            signature = tuple(-1 if size is None else size for size in _open_shapes(feed)[position])
+        tensors[index] = replace(tensors[index], signature=signature)
     return model.with_subgraph(0, replace(model.main, tensors=tuple(tensors)))

@@ -17,7 +17,7 @@ from reflite.repair.regions import Prover
 from reflite.repair.sizes import open_inputs, reopened, with_the_batch_settled
 from reflite.repair.state import State
 from reflite.repair.verify import Verification, refused, verify
-from reflite.rewrites.change import ORIGINAL, Repair, with_shapes_restated
+from reflite.rewrites.change import ORIGINAL, Repair, loosest, with_shapes_restated
 from reflite.runtime.site import Site
 from reflite.targets.standing import Objection
 
@@ -93,6 +93,7 @@ class Work:
 
         repair, key = finding.repair, (finding.code, finding.op)
         while repair:
+            prover = Prover(case.seed)
             try:
                 repair = repair.worked_out() if repair.worked_out else repair
             except UsageError as error:
@@ -100,12 +101,15 @@ class Work:
                 return
             try:
                 after = self._after(case, repair)
+                if after.loss_from(self.state):
+                    repair = self._made_legal(case, repair, after, prover)
+                    after = self._after(case, repair)
                 after = after if case.static else after.after_runs(self.budget)
                 objection = "the fault would still be there" if extent(after) >= extent(self.state) else None
                 objection = objection or after.loss_from(self.state)
             except UsageError as error:  # the builder refused a replacement
                 objection = str(error)
-            verification = refused(objection) if objection else self._verified(case, after, repair)
+            verification = refused(objection) if objection else self._verified(case, after, repair, prover)
             attempt = Attempt(finding.code, finding.title, repair.summary, verification, repair.advice, repair.recipe)
             if verification.passed:
                 self.applied.append(attempt)
@@ -116,6 +120,25 @@ class Work:
                 return
             self.rejected.setdefault(key, attempt)
             repair = repair.otherwise
+
+    def _made_legal(self, case: Case, repair: Repair, after: State, prover: Prover) -> Repair:
+        """A repair knows no target, so its new nodes may need another form there."""
+        if self.only or repair.resizes:  # the legalizer could touch other nodes too, and pin the new size
+            return repair
+        view = case.feed.entry.view(after.model)
+        forms = after.forms(self._sizes(case), self.assumed)
+        legalizer = Legalizer(
+            replace(case.feed, model=view), forms, prover, lambda each: self.for_speed or each.effect != "refused"
+        )
+        if not (legal := legalizer.repair()):
+            return repair
+        return replace(
+            repair,
+            summary=f"{repair.summary}; {legal.summary}",
+            apply=legal.apply,
+            kind=loosest([repair.kind, legal.kind]),
+            pins=repair.pins or legal.pins,
+        )
 
     def _accept(self, after: State, repair: Repair) -> None:
         self.state = after
@@ -182,7 +205,7 @@ class Work:
             if any(each.objections for each in after.standings):
                 for summary, objection in legalizer.disproved.items():
                     self._reject(findings[:1], summary, refused(objection))
-            if not repair or after.loss_from(self.state) or not after.is_gain_on(self.state):
+            if not repair or not self._is_better(after):
                 continue
             growth = excess(self.state, after, self.max_growth)
             verification = refused(growth) if growth else self._verified(case, after, repair, legalizer.prover)
@@ -195,6 +218,15 @@ class Work:
                 self._accept(after, repair)
                 return
             self._reject(findings, repair.summary, verification)
+
+    def _is_better(self, after: State) -> bool:
+        """To be right is worth a part of the GPU's share."""
+        moves = {(old.result, new.result) for old, new in zip(self.state.standings, after.standings, strict=True)}
+        breaks_one = any(new not in ("right", old) for old, new in moves)
+        breaks_a_fallback = any(each.result in ("wrong", "fails") for each in after.fallbacks)
+        if ("wrong", "right") in moves and not (breaks_one or breaks_a_fallback):
+            return True
+        return not after.loss_from(self.state) and after.is_gain_on(self.state)
 
     def _choice(self, case: Case, findings: Sequence[Finding]) -> Callable[[Objection], bool]:
         """With `only`, the other nodes that are objected to now are spared. They are known by their results' names."""

@@ -15,13 +15,12 @@ from reflite.model.edit import Editor
 from reflite.model.graph import Buffer, Model
 from reflite.rewrites.change import Change, Repair, repair_of, same_op_on, with_kernels
 from reflite.rewrites.dequantize import MOVEMENT
+from reflite.rewrites.masks import MASK_VALUE, bounding_repair
 from reflite.rewrites.ranges import magnitude
 from reflite.runtime.plan import Plan
 from reflite.runtime.site import Site, sites_of
 
 FLOAT16_MAX = 65504.0
-MASK_VALUE = 1e4
-"""Large enough that its exponential vanishes, and small enough that sums of a few masks stay finite."""
 _SCALED_TO = 2.0**12
 _LOOSEST_BOUND = 2.0**8
 _LARGEST_SHIFT = 14
@@ -190,8 +189,11 @@ def _is_a_switch(plan: Plan, tensor: int) -> bool:
 
 
 def clamping_repair(plans: Sequence[Plan], constants: Collection[tuple[int, int]]) -> Repair | None:
-    """Shrink those of the constants, by subgraph and tensor, that are proved to be masks."""
+    """Shrink those of the constants, by subgraph and tensor, that are proved masks, or else bound their products."""
     places = [(number, tensor) for number, tensor in constants if is_mask(plans[number], tensor)]
+    if not places:
+        readers = {(n, index) for n, tensor in constants for index in plans[n].graph.consumers.get(tensor, ())}
+        return bounding_repair(Site(plans[number], index) for number, index in sorted(readers))
 
     def apply(model: Model) -> Model:
         for number in {number for number, _ in places}:
@@ -217,7 +219,7 @@ def clamping_repair(plans: Sequence[Plan], constants: Collection[tuple[int, int]
     ]
     unpacking = [site for site in halved if site.op == "DEQUANTIZE"]
     baseline = with_kernels(unpacking, _before_it_overflowed, "giving 1e30 for infinity")
-    return Repair(summary, apply, "reorders", baseline=baseline, cures_nan=True) if places else None
+    return Repair(summary, apply, "reorders", baseline=baseline, cures_nan=True)
 
 
 def _before_it_overflowed(site: Site) -> Op:

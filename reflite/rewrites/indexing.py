@@ -1,7 +1,7 @@
 """Ops that pick values, written as slices, as each other, or as products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -226,20 +226,28 @@ def one_hot(b: Editor, indices: Ref, depth: int) -> Ref:
 
 @rule("ONE_HOT")
 def one_hot_by_arithmetic(site: Site) -> Outcome:
+    if not site.input(1).has_value:
+        return None
+    depth = site.input(1).value.item()
+    return one_hot_change(site, "write ONE_HOT with arithmetic", lambda b: one_hot(b, b.operand(0), depth), depth)
+
+
+def one_hot_change(site: Site, summary: str, marks: Callable[[Editor], Ref], reach: int) -> Outcome:
+    """`marks` builds the rows of 0 and 1, and carries whole numbers up to `reach` in floats."""
     if site.output.quant or not all(s.has_value and np.isfinite(s.value).all() for s in site.inputs[1:]):
         return None
     (depth, on, off), shape = (spec.value.item() for spec in site.inputs[1:]), site.input(0).shape.static
-    largest = depth if site.output.dtype == FLOAT32 else max(depth, abs(on), abs(off))
+    largest = reach if site.output.dtype == FLOAT32 else max(reach, abs(on), abs(off))
     order = list(range(len(shape)))
     order.insert(site.option("axis") % (len(shape) + 1), len(shape))
 
     def compute(b: Editor) -> Ref:
-        hot = one_hot(b, b.operand(0), depth)
+        hot = marks(b)
         if (on, off) != (1, 0):
             hot = b.op("ADD", b.op("MUL", hot, float(on)), b.op("MUL", b.op("SUB", 1.0, hot), float(off)))
         return cast(b, transposed(b, reshaped(b, hot, [*shape, depth]), order), site.output.dtype)
 
-    return instead(site, "write ONE_HOT with arithmetic", compute, whole_up_to=largest)
+    return instead(site, summary, compute, whole_up_to=largest)
 
 
 @rule("GATHER")

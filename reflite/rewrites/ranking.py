@@ -28,24 +28,24 @@ def first_maximum(b: Editor, x: Ref, place: int, free: Ref | None = None) -> tup
     return top, b.op("SUB", size - 1.0, b.op("REDUCE_MAX", b.op("MUL", hits, from_the_end), [place], keep_dims=True))
 
 
-def _scores(b: Editor) -> Ref:
+def scores(b: Editor) -> Ref:
     x = as_float(b, b.operand(0))
     return b.op("NEG", x) if b.node.op == "ARG_MIN" else x
 
 
-def _axis(site: Site) -> int | None:
+def ranked_axis(site: Site) -> int | None:
     is_real = site.input(0).dtype == FLOAT32 or site.input(0).quant
     return site.input(1).value.item() % site.input(0).rank if is_real and site.input(1).has_value else None
 
 
 @rule("ARG_MAX", "ARG_MIN")
 def as_plain_arg_max(site: Site) -> Outcome:
-    if (axis := _axis(site)) is None:
+    if (axis := ranked_axis(site)) is None:
         return None
     view, place = around(site.input(0).shape.static, axis)
 
     def find(b: Editor) -> Ref:
-        places = b.op("ARG_MAX", reshaped(b, _scores(b), view), np.int32(place), dtype=INT32, output_type=INT32)
+        places = b.op("ARG_MAX", reshaped(b, scores(b), view), np.int32(place), dtype=INT32, output_type=INT32)
         return cast(b, as_output(b, places), site.output.dtype)
 
     return instead(site, f"write {site.op} as an ARG_MAX of rank 4 that gives int32", find)
@@ -53,11 +53,11 @@ def as_plain_arg_max(site: Site) -> Outcome:
 
 @rule("ARG_MAX", "ARG_MIN")
 def arg_max_by_reductions(site: Site) -> Outcome:
-    if (axis := _axis(site)) is None:
+    if (axis := ranked_axis(site)) is None:
         return None
 
     def find(b: Editor) -> Ref:
-        places = along(b, _scores(b), axis, lambda box, place: first_maximum(b, box, place)[1])
+        places = along(b, scores(b), axis, lambda box, place: first_maximum(b, box, place)[1])
         return cast(b, as_int32(b, places, 0), site.output.dtype)
 
     size = site.input(0).shape.static[axis]
@@ -67,7 +67,7 @@ def arg_max_by_reductions(site: Site) -> Outcome:
 @rule("ARG_MAX", "ARG_MIN")
 def arg_max_without_comparisons(site: Site) -> Outcome:
     """Four square roots lift any distance from the maximum above 2^-10, from where a product takes it to 1."""
-    if (axis := _axis(site)) is None:
+    if (axis := ranked_axis(site)) is None:
         return None
     size = site.input(0).shape.static[axis]
 
@@ -84,7 +84,7 @@ def arg_max_without_comparisons(site: Site) -> Outcome:
         return b.op("ADD", b.op("MUL", latest, -1.0), size - 1.0)
 
     def find(b: Editor) -> Ref:
-        places = along(b, _scores(b), axis, partial(first, b))
+        places = along(b, scores(b), axis, partial(first, b))
         return cast(b, as_int32(b, places, 0), site.output.dtype)
 
     return instead(site, f"write {site.op} with arithmetic", find, largest=FINITE, whole_up_to=size)

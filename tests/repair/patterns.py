@@ -150,6 +150,19 @@ def lookup(b, rng):
     return b.op("GATHER", floats(rng, 7, *dims(rng, 0, 2)), indices)
 
 
+@pattern("arg_max_in_blocks")
+def long_rows(b, rng):
+    shape, axis, dtype = [1, pick(rng, 1, 2), 1], pick(rng, 0, 2), pick(rng, "int32", "int64")
+    shape[axis] = rng.integers(2049, 4500).item()
+    return b.op(pick(rng, "ARG_MAX", "ARG_MIN"), b.input("x", shape), np.int32(axis), dtype=dtype, output_type=dtype)
+
+
+@pattern("one_hot_in_blocks")
+def many_classes(b, rng):
+    ids, depth = b.input("ids", [1, pick(rng, 1, 2)], "int32"), np.int32(rng.integers(2049, 4500))
+    return b.op("ONE_HOT", ids, depth, pick(rng, 1.0, 0.9), pick(rng, 0.0, -1.0), dtype="f", axis=pick(rng, -1, 1))
+
+
 @pattern("dense_as_product")
 def computed_weights(b, rng):
     units, depth = dims(rng, 2, 2)

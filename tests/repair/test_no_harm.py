@@ -180,3 +180,37 @@ def test_npu_bytecode_is_never_moved():
     assert reflite.to_bytes(reflite.load(content)) == content
     with pytest.raises(reflite.RefliteError, match="NPU bytecode"):
         reflite.to_bytes(replace(reflite.load(content), description="edited"))
+
+
+def test_a_late_winner_is_found_in_float16():
+    model = chain([1, 1, 2, 5000], node("ABS"), node("ARG_MAX", np.int32(3), dtype="int32", output_type="int32"))
+    x = np.zeros([1, 1, 2, 5000], "f")
+    x[0, 0, 0, [2051, 4000]] = x[0, 0, 1, 4999] = 1
+    fixed = fix(model, **IN_FLOAT16).model
+    assert reflite.run(fixed, [x], **IN_FLOAT16)[0].ravel().tolist() == [2051, 4999]
+
+
+def test_a_late_class_is_marked_in_float16():
+    b, ids = ModelBuilder(), np.int32([[2049, 2998, 3001, -1]])
+    model = b.build(b.op("ONE_HOT", b.input("ids", [1, 4], "int32"), np.int32(3001), 1.0, 0.0, dtype="f", axis=-1))
+    fixed = fix(model, **IN_FLOAT16).model
+    assert np.array_equal(reflite.run(fixed, [ids], **IN_FLOAT16)[0], ids[..., None] == np.arange(3001))
+
+
+@pytest.mark.parametrize(("huge", "delegate"), [(-3e38, "litert-gpu"), (-1e9, "litert-gpu"), (-3e38, "gpu")])
+def test_a_float_mask_is_bounded_whatever_it_holds(huge, delegate):
+    """For OpenGL, the repair's own nodes need other forms."""
+    b, options = ModelBuilder(), {"delegate": delegate, "precision": "fp16"}
+    logits, shut = b.input("x", [1, 1, 4, 4]), b.op("SUB", 1.0, b.input("mask", [1, 1, 4, 4]))
+    model = b.build(b.op("SOFTMAX", b.op("ADD", logits, b.op("MUL", shut, huge))))
+    inputs = [draw([1, 1, 4, 4]), np.float32([[[[1, 1, 0, 0], [0, 0, 0, 0], [0.25, 0.5, 0.5, 0], [1, 0.999, 1, 0]]]])]
+    fixed = fix(model, **options).model
+    assert_same(reflite.run(fixed, inputs, **options)[0], run_official(model, inputs)[0], 0.005)
+
+
+def test_samples_of_two_lengths_keep_that_axis_open():
+    model = chain([1, None, 8], node("MUL", 2.0), node("CUMSUM", np.int32(1)))
+    fixed = fix(model, samples=[[draw([1, 5, 8])], [draw([1, 7, 8])]], **IN_FLOAT16)
+    assert not fixed.rejected
+    assert "leaves open" in reasons(fixed)
+    assert fix(model, samples=[[draw([1, 5, 8])]] * 2, **IN_FLOAT16).model

@@ -24,11 +24,9 @@ NO_WAY_ROUND = {
     "no rewrite has been written": """bfloat16-cast int16-bitcast int16-sign float16-bitcast float32-bitcast
         hlo-scatter-below-zero""",
     "no other op draws the same numbers, or holds a variable": "normal-stream micro-resized-variable",
-    "the example's own inputs or outputs are at fault": """constant-slice
-        opengl-batch opengl-batch-copy first-item-only narrow-batch hlo-empty micro-crashing-types micro-empty-output
-        micro-empty-reduction micro-computed-size micro-changing-size emptied-pad empty-pool oversized-window
-        empty-wide-softmax empty-tensor@None""",
-    "OpenGL lacks the ops of the other forms": "low-logits@opengl",
+    "the example's own inputs or outputs are at fault": """opengl-batch opengl-batch-copy first-item-only hlo-empty
+        micro-crashing-types micro-empty-output micro-empty-reduction micro-computed-size micro-changing-size
+        emptied-pad empty-pool oversized-window empty-wide-softmax empty-tensor@None""",
     "the result is valid": "heads-on-batch micro-small-rsqrt",
 }
 EXCUSED = {name for names in NO_WAY_ROUND.values() for name in names.split()}
