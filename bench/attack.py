@@ -1,14 +1,19 @@
 """Attack the rewrites on LiteRT's real accelerator: python -m bench.attack [SEED] [--only NAME]
 
-Each model strains one rewrite, and has two signatures. `fix` sees no input. Each signature of the file that it writes
-then gets consecutive calls that the rewrite is least likely to survive, in both precisions. The truth is the original
+Some models are built to strain one rewrite. Each rewrite of the library also gets a drawn model on which a GPU target
+can use it, and is then preferred to cheaper forms. All have two signatures. `fix` sees no input and no real runtime.
+Each signature of the file that it writes gets consecutive hostile calls, in both precisions. The truth is the original
 on the official CPU kernels.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -16,17 +21,34 @@ import reflite
 from reflite.backends.process.accelerator import Accelerator
 from reflite.backends.process.official import Official
 from reflite.backends.protocol import Backend
+from reflite.errors import LimitError
 from reflite.kernels.dtypes import FLOAT32, INT32, Array
 from reflite.kernels.spec import Spec
 from reflite.model.build import GraphBuilder, Ref
 from reflite.model.entries import entries
 from reflite.model.graph import Model, Signature
+from reflite.repair.fix import Fixed
+from reflite.repair.truth import real_outputs
+from reflite.rewrites.assumptions import SMALL_INTEGERS
+from reflite.rewrites.change import Change, Rewrite
+from reflite.runtime.failure import NodeError
+from reflite.runtime.program import Program
+from reflite.runtime.site import Site
+from reflite.targets.forms import Choice, Forms, standings_on
+from reflite.targets.names import targets_named
+from reflite.targets.standing import Objection
+from tests.repair.applications import OPS_OF, applications
 
 WRONG, WORSE = 0.03, 1.5
 """Relative RMS error, and the factor by which it must have grown."""
 Layer = Callable[[GraphBuilder], Ref]
 Hostile = Callable[[np.random.Generator], Iterator[list[Array]]]
 IMAGE = (1, 4, 4, 16)
+ACCELERATOR = "litert-gpu"
+TARGETS = (ACCELERATOR, "opencl", "opengl")
+"""A rewrite that only the classic delegate needs gets a file for both."""
+DRAWS, PLACES, REPAIRS = 120, 24, 3
+"""For one rewrite: the models drawn, the places shown to the targets, and the runs of `fix`."""
 
 
 def magnitudes(rng: np.random.Generator, shape: tuple[int, ...] = IMAGE) -> Iterator[list[Array]]:
@@ -130,61 +152,161 @@ ATTACKS: dict[str, tuple[Layer, Hostile]] = {
 }
 
 
-def with_two_signatures(layer: Layer) -> Model:
+class Attack(NamedTuple):
+    model: Model
+    fixed: Fixed
+    calls: list[list[Array]]
+
+
+def with_two_signatures(model: Model) -> Model:
+    graph = model.main
+    inputs = tuple((f"input_{position}", tensor) for position, tensor in enumerate(graph.inputs))
+    results = tuple((f"output_{position}", tensor) for position, tensor in enumerate(graph.outputs))
+    signatures = Signature("first", 0, inputs, results), Signature("second", len(model.subgraphs), inputs, results)
+    return replace(model, subgraphs=(*model.subgraphs, replace(graph, name="second")), signatures=signatures)
+
+
+def built(name: str, seed: int) -> Attack:
+    layer, hostile = ATTACKS[name]
     b = reflite.ModelBuilder()
-    second = b.subgraph("second")
-    second.returns(result := layer(second))
-    model = b.build(layer(b), signature="first")
-    inputs = tuple((f"input_{position}", tensor) for position, tensor in enumerate(second.inputs))
-    signature = Signature("second", second.index, inputs, (("output", result.index),))
-    return replace(model, signatures=(*model.signatures, signature))
+    model = with_two_signatures(b.build(layer(b)))
+    fixed = reflite.fix(model, targets=ACCELERATOR, seed=seed, static=True)
+    return Attack(model, fixed, list(hostile(np.random.default_rng(seed))))
 
 
-def outputs(runner: Backend, model: Model, calls: list[list[Array]]) -> list[Array | None]:
-    """Of each call of each signature."""
+def strained(inputs: Sequence[Array], change: Change, rng: np.random.Generator) -> Iterator[list[Array]]:
+    """The floats at each magnitude, in values that float16 holds. Then integers that it does not hold."""
+    yield list(inputs)
+    for values in zip(*(magnitudes(rng, x.shape) for x in inputs), strict=True):
+        pairs = zip(inputs, values, strict=True)
+        yield [np.asarray(new.astype(np.float16), x.dtype) if x.dtype.kind == "f" else x for x, (new,) in pairs]
+    wide = [x.dtype.kind == "i" and x.itemsize > 2 for x in inputs]
+    offsets = [2049] if SMALL_INTEGERS in change.needs else [2049, 2**24 + 1]
+    for offset in offsets if any(wide) else ():
+        yield [np.asarray(x % 100 + offset) if is_wide else x for x, is_wide in zip(inputs, wide, strict=True)]
+
+
+def is_valid(model: Model, call: list[Array]) -> bool:
+    try:
+        Program(model).run(call)
+    except (NodeError, LimitError):
+        return False
+    return True
+
+
+def users_of(rewrite: Rewrite, site: Site, change: Change) -> Iterator[str]:
+    """The targets that object to the node, and would take this form of it."""
+    for name in TARGETS:
+        targets = list(targets_named(name).values())
+        standings = standings_on(targets, site.plan.model)
+        found = [each for one in standings for each in one.objections if each.site and each.site.place == site.place]
+        if found and any(each.rewrite is rewrite for each in Forms(targets, change.needs).choices(site, found)):
+            yield name
+
+
+def preferring(rewrite: Rewrite) -> Callable[..., list[Choice]]:
+    cheapest_first = Forms.choices
+
+    def choices(forms: Forms, site: Site, objections: Sequence[Objection]) -> list[Choice]:
+        return sorted(cheapest_first(forms, site, objections), key=lambda each: each.rewrite is not rewrite)
+
+    return choices
+
+
+def drawn(rewrite: Rewrite, seed: int) -> Attack | str:
+    """The first model that `fix` repairs with it, or else why there is none."""
+    places = islice(applications(rewrite, DRAWS, first=seed * DRAWS), PLACES)
+    uses = ((site, c, inputs, name) for site, c, _, inputs in places for name in islice(users_of(rewrite, site, c), 1))
+    reason = "no target chose it"
+    for site, change, inputs, name in islice(uses, REPAIRS):
+        model, options = with_two_signatures(site.plan.model), {"assume": change.needs, "seed": seed, "static": True}
+        with patch.object(Forms, "choices", preferring(rewrite)):
+            fixed = reflite.fix(model, targets=[name, ACCELERATOR], **options)
+        if fixed.model and any(change.summary in attempt.summary for attempt in fixed.applied):
+            calls = strained(inputs, change, np.random.default_rng(seed))
+            return Attack(model, fixed, [call for call in calls if is_valid(model, call)])
+        reason = "fix wrote no file with it"
+    return reason
+
+
+def outputs(session: Backend, model: Model, calls: list[list[Array]]) -> list[list[Array] | None]:
+    """Of each call of each signature, as real numbers."""
     found = []
     for view in (entry.view(model) for entry in entries(model)):
-        with runner.remembering() or runner as session:
-            found += [session.run(view, call).tensors.get(view.main.outputs[0]) for call in calls]
+        if isinstance(session, Accelerator):
+            session.choice(view)  # a request of another kind ends the calls of the model before
+        for run in (session.run(view, call) for call in calls):
+            found.append(None if run.failure else real_outputs(view, 0, [run.tensors[t] for t in view.main.outputs]))
     return found
 
 
-def error(got: Array | None, wanted: Array) -> float:
-    if got is None or got.shape != wanted.shape or not np.isfinite(got).all():
+def error(got: Array, wanted: Array) -> float:
+    if got.shape != wanted.shape or not np.isfinite(got).all():
         return np.inf
-    if wanted.dtype.kind != "f":
-        return float((got != wanted).mean())
-    return float(np.linalg.norm(got - wanted.astype(float)) / max(np.linalg.norm(wanted.astype(float)), 1e-6))
+    if wanted.dtype.kind not in "fc":
+        return float((got != wanted).sum() / max(wanted.size, 1))
+    exact = wanted.astype(complex).ravel()
+    return float(np.linalg.norm(got.ravel() - exact) / max(np.linalg.norm(exact), 1e-6))
 
 
-def harms(model: Model, fixed: Model, calls: list[list[Array]], runners: list[Accelerator]) -> Iterator[str]:
-    truths = outputs(Official("builtin"), model, calls)
-    for runner in runners:
-        results = zip(truths, outputs(runner, model, calls), outputs(runner, fixed, calls), strict=True)
-        for number, (wanted, old, new) in enumerate(results):
-            if wanted is not None and np.isfinite(wanted).all():
-                before, after = error(old, wanted), error(new, wanted)
-                if after > max(WRONG, WORSE * before):
-                    yield f"{runner.precision}, call {number % len(calls)}: {before:.2g} -> {after:.2g}"
+def worst(got: list[Array] | None, wanted: list[Array]) -> float:
+    return np.inf if got is None else max(map(error, got, wanted))
+
+
+def faults(attack: Attack, cpu: Backend, sessions: dict[str, Backend]) -> Iterator[tuple[bool, str]]:
+    """The wrong calls of the repaired file, each with whether the original does better."""
+    model, fixed, calls = attack.model, attack.fixed.model, attack.calls
+    assert fixed
+    truths = enumerate(outputs(cpu, model, calls))
+    finite = {number: wanted for number, wanted in truths if wanted and all(np.isfinite(y).all() for y in wanted)}
+    if not finite:
+        yield False, "no call has a truth"
+    for precision, session in sessions.items():
+        new = outputs(session, fixed, calls)
+        wrong = {number: after for number in finite if (after := worst(new[number], finite[number])) > WRONG}
+        old = outputs(session, model, calls) if wrong else []
+        for number, after in wrong.items():
+            before = worst(old[number], finite[number])
+            yield after > WORSE * before, f"{precision}, call {number % len(calls)}: {before:.2g} -> {after:.2g}"
+
+
+def is_used_in(summaries: str, rewrite: Rewrite, seed: int) -> bool:
+    places = islice(applications(rewrite, DRAWS, first=seed * DRAWS), PLACES)
+    return any(change.summary in summaries for _, change, _, _ in places)
 
 
 def main() -> None:
+    attacks = {name: partial(built, name) for name in ATTACKS}
+    attacks |= {rewrite.__name__: partial(drawn, rewrite) for rewrite in OPS_OF}
     parser = argparse.ArgumentParser(prog="python -m bench.attack", description=__doc__)
     parser.add_argument("seed", nargs="?", type=int, default=0)
-    parser.add_argument("--only", choices=ATTACKS, action="append", metavar="NAME")
+    parser.add_argument("--only", choices=attacks, action="append", metavar="NAME")
     arguments = parser.parse_args()
-    written = harmed = 0
-    with Accelerator("fp32") as single, Accelerator("fp16") as half:
-        for name in arguments.only or ATTACKS:
-            layer, hostile = ATTACKS[name]
-            model, calls = with_two_signatures(layer), list(hostile(np.random.default_rng(arguments.seed)))
-            fixed = reflite.fix(model, delegate="litert-gpu", seed=arguments.seed).model
-            found = list(dict.fromkeys(harms(model, fixed, calls, [single, half]))) if fixed else []
-            written += fixed is not None
-            harmed += bool(found)
-            outcome = "survived" if fixed else "not rewritten"
-            print(f"{name:20}{'HARMED ' + '; '.join(found) if found else outcome}", flush=True)
-    print(f"{written} files written, {harmed} harmed")
+    outcomes: Counter[str] = Counter()
+    missed, summaries = {}, ""
+    cpu, single, half = Official("builtin"), Accelerator("fp32").remembering(), Accelerator("fp16").remembering()
+    with cpu, single, half:
+        for name in arguments.only or attacks:
+            attack = attacks[name](arguments.seed)
+            if isinstance(attack, str):
+                missed[name] = attack
+                continue
+            outcome, found = "not rewritten", {}
+            if attack.fixed.model:
+                summaries += "".join(f"{attempt.summary}; " for attempt in attack.fixed.applied)
+                found = {text: is_harm for is_harm, text in faults(attack, cpu, {"fp32": single, "fp16": half})}
+                outcome = "as wrong as before" if found else "survived"
+            outcome = "HARMED" if any(found.values()) else outcome
+            outcomes[outcome] += 1
+            print(f"{name:36}{outcome} {'; '.join(found)}".rstrip(), flush=True)
+    groups = defaultdict(list)
+    for rewrite in (each for each in OPS_OF if each.__name__ in missed):
+        is_used = is_used_in(summaries, rewrite, arguments.seed)
+        group = "reached only in other models" if is_used else f"not reached, as {missed[rewrite.__name__]}"
+        groups[group].append(rewrite.__name__)
+    for group, names in groups.items():
+        print(f"{len(names)} of {len(OPS_OF)} rewrites were {group}: {', '.join(names)}")
+    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
 
 
 if __name__ == "__main__":
