@@ -28,6 +28,7 @@ _INSTALL = (
     "libvulkan-loader`, then set REFLITE_VULKAN=PREFIX."
 )
 _READABLE = ("float32", "float16", "int32", "int16", "int8", "uint8", "bool")
+_INVALID_SHADER = "Validation error"
 _BEYOND_FLOAT16 = np.float32(1 + 2**-12)
 
 
@@ -74,7 +75,10 @@ class CompiledModel(Backend):
         result = self._run(model, inputs, graph.outputs)
         if keep_all and not result.failure:
             readable = (index for index in graph.producers if graph.tensors[index].dtype.name in _READABLE)
+            was_built = _INVALID_SHADER not in self.log
             inner = self._run(model, inputs, tuple(dict.fromkeys([*graph.outputs, *readable])))
+            if was_built and _INVALID_SHADER in self.log:  # the added outputs broke it, and it gives only zeros
+                return result
             result = Run({**inner.tensors, **result.tensors}, None, {**inner.shapes, **result.shapes})
         return result
 
