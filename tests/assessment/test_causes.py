@@ -16,6 +16,7 @@ from reflite.assessment.checks import defects
 from reflite.assessment.checks.defects import known_defects
 from reflite.assessment.trials import trial_of
 from reflite.backends.protocol import Run
+from reflite.deadline import OutOfTime
 from reflite.issues import rules
 from reflite.kernels.contract import OPS
 from reflite.policy.outputs import OutputError
@@ -253,7 +254,7 @@ def test_an_overflow_is_certain_only_on_given_inputs(blamed):
 
 @pytest.mark.parametrize(("is_real", "evidence"), [(True, "measured"), (False, "replayed")])
 def test_a_fault_without_a_cause_keeps_its_evidence(is_real, evidence):
-    assert without_a_cause(trial_of(case_of(), Fake(GPU32, is_real, NEG=2)), Exception()).evidence == evidence
+    assert without_a_cause(trial_of(case_of(), Fake(GPU32, is_real, NEG=2)), OutOfTime()).evidence == evidence
 
 
 OLD = Target.of(runtime="2.14")
