@@ -96,15 +96,15 @@ def test_only_a_real_runtime_that_cannot_be_had_raises():
     ("target", "factors", "error"),
     [
         (replace(GPU16, estimates=True), [1.05, 1.03], 0),
-        (replace(GPU16, estimates=True), [1.02, 1.01], 0.02),
-        (replace(GPU16, estimates=True), [1.05, 1.07], 0.07),
+        (replace(GPU16, estimates=True), [1.006, 1.003], 0.006),
+        (replace(GPU16, estimates=True), [1.05, 1.25], 0.25),
         (replace(GPU16, estimates=True, precision="mixed"), [1.05, 1], 0.05),
         (GPU16, [1.05, 1], 0.05),
     ],
 )
 def test_an_estimate_near_its_bound_gives_way_to_the_exact_run(target, factors, error):
     trial = trial_of(case_of(samples=[X, X]), Fake(target, NEG=in_turn(*factors)))
-    assert (trial.error, trial.samples) == (approx(error, abs=1e-6), 1 if error == 0.07 else 2)
+    assert (trial.error, trial.samples) == (approx(error, abs=1e-6), 1 if error == 0.25 else 2)
 
 
 def test_the_exact_run_can_be_wrong_too(monkeypatch):
