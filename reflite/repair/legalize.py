@@ -137,6 +137,8 @@ class Legalizer:
             if site.place in taken or (readers and readers <= taken):  # it may be about to go
                 continue
             for _, _, change in self.forms.choices(site, objections):
+                if change.writes_steps and any(target.delegate for target in self.forms.targets):
+                    continue
                 places = {(site.plan.number, index) for index in change.replacements}
                 name = site.graph.tensors[site.node.outputs[0]].name
                 step = site.plan.number, name, likeness(site), change.summary

@@ -51,6 +51,8 @@ class Change:
     """The assumptions about the data that the user must grant, since the graph does not prove them."""
     remark: str = ""
     """Where it may give another answer that is as valid. The report says so."""
+    writes_steps: bool = False
+    """It casts into an 8-bit quantized tensor. A GPU holds real values there, and would quantize them once more."""
     retypes: bool = False
     """It gives an output of the model another type, which is only for a target that cannot run the file otherwise."""
 

@@ -38,15 +38,21 @@ def ranked_axis(site: Site) -> int | None:
     return site.input(1).value.item() % site.input(0).rank if is_real and site.input(1).has_value else None
 
 
+def arg_max(b: Editor, x: Ref, axis: int) -> Ref:
+    """At rank 4, into int32. A GPU pads the channels to fours with zeros, which would beat a negative row."""
+    view, place = around(x.shape.static, axis)
+    if place == 3 and view[3] % 4:
+        view, place = [1, view[1] * view[2], view[3], 1], 2
+    return b.op("ARG_MAX", reshaped(b, x, view), np.int32(place), dtype=INT32, output_type=INT32)
+
+
 @rule("ARG_MAX", "ARG_MIN")
 def as_plain_arg_max(site: Site) -> Outcome:
     if (axis := ranked_axis(site)) is None:
         return None
-    view, place = around(site.input(0).shape.static, axis)
 
     def find(b: Editor) -> Ref:
-        places = b.op("ARG_MAX", reshaped(b, scores(b), view), np.int32(place), dtype=INT32, output_type=INT32)
-        return cast(b, as_output(b, places), site.output.dtype)
+        return cast(b, as_output(b, arg_max(b, scores(b), axis)), site.output.dtype)
 
     return instead(site, f"write {site.op} as an ARG_MAX of rank 4 that gives int32", find)
 

@@ -16,7 +16,7 @@ from reflite.rewrites.indexing import one_hot, one_hot_change
 from reflite.rewrites.integers import cast
 from reflite.rewrites.library import instead, rule
 from reflite.rewrites.ranges import WHOLE_IN_FLOAT16
-from reflite.rewrites.ranking import ranked_axis, scores
+from reflite.rewrites.ranking import arg_max, ranked_axis, scores
 from reflite.runtime.site import Site
 
 
@@ -28,8 +28,7 @@ def _blocks(size: int) -> tuple[int, int]:
 
 def _arg_max(b: Editor, x: Ref) -> Ref:
     """Along the last of four axes, which it keeps. As a float."""
-    places = b.op("ARG_MAX", x, np.int32(3), dtype=INT32, output_type=INT32)
-    return cast(b, reshaped(b, places, [*x.shape.static[:3], 1]), FLOAT32)
+    return cast(b, reshaped(b, arg_max(b, x, 3), [*x.shape.static[:3], 1]), FLOAT32)
 
 
 @rule("ARG_MAX", "ARG_MIN")

@@ -16,7 +16,7 @@ from reflite.rewrites.decompose import activated, clamped
 from reflite.rewrites.dequantize import as_float, in_float, is_quantized, quantized_like, representable_range
 from reflite.rewrites.integers import cast
 from reflite.rewrites.library import instead, rule
-from reflite.rewrites.ranges import range_of
+from reflite.rewrites.ranges import WHOLE_IN_FLOAT32, magnitude, range_of
 from reflite.rewrites.stored import is_stored, stored_value
 from reflite.runtime.site import Site
 
@@ -131,7 +131,11 @@ def quantize_by_arithmetic(site: Site) -> Outcome:
         steps = b.op("ADD", steps, float(quant.zero_point)) if quant.zero_point else steps
         return b.op("CAST", steps, dtype=dtype, quant=quant, in_data_type=FLOAT32, out_data_type=dtype)
 
-    return instead(site, "write QUANTIZE with arithmetic and a CAST", compute, "requantizes")
+    # A float rounds a large step count by no more than it rounded the value. But float16 would overflow.
+    reach = min(max(-low, high), magnitude(site.plan, site.node.inputs[0]) / quant.scale)
+    whole_up_to = min(reach, WHOLE_IN_FLOAT32) if reach > np.finfo(FLOAT16).max.item() else 0
+    summary = "write QUANTIZE with arithmetic and a CAST"
+    return instead(site, summary, compute, "requantizes", whole_up_to=whole_up_to, writes_steps=dtype.itemsize == 1)
 
 
 @rule("QUANTIZE", static=False)

@@ -15,7 +15,7 @@ from examples.build import int64_pad
 from reflite import ModelBuilder
 from reflite.rewrites import decompose
 from tests.diagnose.faults import chain, conv, node
-from tests.support import assert_same, draw, run_official
+from tests.support import Q, assert_same, draw, run_official
 
 fix = partial(reflite.fix, static=True)
 IN_FLOAT16 = {"delegate": "gpu", "backend": "opencl", "precision": "fp16"}
@@ -214,3 +214,15 @@ def test_samples_of_two_lengths_keep_that_axis_open():
     assert not fixed.rejected
     assert "leaves open" in reasons(fixed)
     assert fix(model, samples=[[draw([1, 5, 8])]] * 2, **IN_FLOAT16).model
+
+
+def test_the_least_of_positive_distances_is_no_spare_lane():
+    model, x = chain([1, 5], node("ARG_MIN", np.int32(1), dtype="int32", output_type="int32")), [[3, 2, 1, 4, 5]]
+    fixed = fix(model, delegate="litert-gpu").model
+    assert reflite.run(fixed, [np.float32(x)], delegate="litert-gpu")[0].tolist() == [2]
+
+
+def test_steps_beyond_float16_are_not_counted_in_it():
+    b = ModelBuilder()
+    model = b.build(b.op("QUANTIZE", b.input("x", [1, 5], "int16", Q(6e-5)), dtype="int32", quant=Q(1e-6)))
+    assert "the GPU's floats hold" in reasons(fix(model, delegate="litert-gpu"))
