@@ -66,8 +66,14 @@ class Frame:
             fits = value.shape == spec.dims or spec.dims is None or spec.dims.admits(value.shape)
             if value.dtype != spec.dtype or not fits:
                 raise TypeError(f"it promised {spec!r} and made {Spec.of(value)!r}")
-            self.write(tensor, value)
+            if not self._is_initialized(node, tensor):
+                self.write(tensor, value)
         return made
+
+    def _is_initialized(self, node: Node, tensor: int) -> bool:
+        """TFLite dequantizes a constant only once. Float16 files give an LSTM its first state that way."""
+        is_constant = node.op == "DEQUANTIZE" and self.plan.graph.tensors[node.inputs[0]].is_constant
+        return is_constant and self.variable_key(tensor) in self.state
 
     def assign(self, tensor: int, value: Array) -> None:
         """Change a tensor from outside. Later nodes are prepared again, since shapes may have hung on it."""

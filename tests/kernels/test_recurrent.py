@@ -1,5 +1,6 @@
 """LSTM, RNN and SVDF against the official kernels, over several calls so that their state counts."""
 
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -238,3 +239,14 @@ def test_lstm_refusal(position, operand, words):
     operands[position] = operand
     with pytest.raises(NodeError, match=words):
         run_ours(b.build(b.op("LSTM", *operands, shape=[])), b.values)
+
+
+def test_a_state_that_is_dequantized_from_a_constant_is_not_reset_by_each_call():
+    b = Layers("float")
+    b.op("DEQUANTIZE", b.floats(BATCH, CELLS).astype(np.float16), dtype=np.float32)
+    state = b.variable([BATCH, CELLS])
+    operands = b.fed(BATCH, DEPTH), b.weights(CELLS, DEPTH), b.weights(CELLS, CELLS), b.bias(CELLS), state
+    model, inputs = b.finished("RNN", *operands, activation="TANH")
+    start, cell = model.main.nodes
+    start = replace(start, outputs=(state.index,))
+    assert_agree(model.with_subgraph(0, replace(model.main, nodes=(start, cell))), inputs, calls=3)

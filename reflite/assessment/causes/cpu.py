@@ -63,7 +63,7 @@ def _first_far_off(case: Case, trial: Trial) -> tuple[int | None, str] | None:
     first, diverging = compared.first_divergence, [row for row in compared.nodes if row.diverges and not row.subgraph]
     excused = _rounded_otherwise(case, trial, [row.index for row in diverging], tolerance)
     if first and (first.kind != "value" or first.callers or first.node not in excused):
-        return first.callers[0][1] if first.callers else first.node, first.message
+        return first.callers[0][1] if first.callers else first.node, " ".join(first.message.split())
     for row in diverging:
         if row.index not in excused:
             return row.index, f"Given the same inputs, tensor {row.tensor} has a difference of {row.own}."
