@@ -175,6 +175,11 @@ class Verdict:
         return tuple(each for each in self.warnings if not each.is_note and each.backend in (None, backend))
 
     @property
+    def is_built(self) -> bool:
+        """The delegate starts, in the subgraphs that are called too. Only then is there a run to emulate."""
+        return not self.error and all(each.is_built for each in self.called)
+
+    @property
     def expect(self) -> Expectation:
         """Whether the outputs will be the CPU's, apart from rounding. It fails if no outputs come at all.
 
@@ -185,6 +190,6 @@ class Verdict:
     def expect_on(self, backend: str) -> Expectation:
         verdicts = (self, *self.called)
         effects = {fault.effect for verdict in verdicts for fault in verdict.faults_on(backend)}
-        if effects - {"wrong"} or any(verdict.error for verdict in verdicts):
+        if effects - {"wrong"} or not self.is_built:
             return "fails"
         return "wrong" if effects else "right"

@@ -120,7 +120,7 @@ class Case:
     def may_hide_overflow(self) -> bool:
         from reflite.gpu_emulator.shaders.half import OVERFLOWS_AT
 
-        if self.target.profile or self.verdict.error or self.observed.peak < OVERFLOWS_AT:
+        if self.target.profile or not self.verdict.is_built or self.observed.peak < OVERFLOWS_AT:
             return False
         return self.target.emulator(self.model, self.feed.shapes).profile.truncates_stores
 

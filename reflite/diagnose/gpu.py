@@ -148,7 +148,7 @@ def _survey(part: Part, progress: Progress | None) -> GpuSurvey:
     )
     if not target.uses_float16:
         return survey
-    if case.verdict.error or not (case.verdict.delegated or case.verdict.delegates_bodies):
+    if not case.verdict.is_built or not (case.verdict.delegated or case.verdict.delegates_bodies):
         return replace(survey, not_run="no node runs on the GPU")
     survey = replace(survey, constants=constant_faults(target.emulator(case.model, case.feed.shapes)))
     try:

@@ -32,7 +32,7 @@ def gpu_fault(case: Case, found: Sequence[Finding], trial: Trial) -> Finding:
         return _confirmed(known, trial, proof)
     if known := next((each for each in found if each.effect == "wrong" and each.rule is rules.GPU_VALUES), None):
         return _confirmed(known, trial, proof)
-    if case.verdict.error:
+    if not case.verdict.is_built:
         return _unforeseen(case, trial, proof)
     if trial.variant.uses_float16 and (fault := float16_fault(case, trial, proof)):
         return fault

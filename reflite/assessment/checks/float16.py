@@ -12,7 +12,7 @@ from reflite.runtime.site import Site
 
 @check
 def constants(case: Case) -> Iterator[Finding]:
-    if not case.target.may_use_float16 or case.verdict.outcome not in ("full", "partial"):
+    if not case.target.may_use_float16 or not (case.verdict.is_built and case.verdict.delegated):
         return
     from reflite.precision.constants import constant_faults
 
