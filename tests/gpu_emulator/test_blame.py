@@ -116,8 +116,8 @@ def squaring_loop(stacked=False):
     step, value = body.input("step", [], np.int32), body.input("x", [1, 4])
     squared = body.op("SQUARE", body.op("ABS", value))
     if stacked:  # OpenCL takes the first axis of the smaller operand for a batch
-        halves = body.reshape(squared, [2, 2])
-        squared = body.reshape(body.op("MUL", body.reshape(value, [1, 1, 2, 2]), halves), [1, 4])
+        product = body.op("MUL", body.op("RESHAPE", value, [1, 1, 2, 2]), body.op("RESHAPE", squared, [2, 2]))
+        squared = body.op("RESHAPE", product, [1, 4])
     body.returns(body.op("ADD", step, np.int32(1)), squared)
     made = b.ops("WHILE", count, x, outputs=[count.spec.like([]), x.spec], cond_subgraph_index=1, body_subgraph_index=2)
     return b.build(made[1])
