@@ -106,7 +106,7 @@ def test_constants(make, want):
     assert [(fault.kind, fault.node, fault.value) for fault in check_constants(built(make))] == want
 
 
-def squaring_loop(stacked=False):
+def squaring_loop(with_a_scalar=False):
     """x becomes (x + 0)^2, three times."""
     b = Net()
     count, x = b.constant(np.int32(0)), b.x(1, 4)
@@ -115,9 +115,8 @@ def squaring_loop(stacked=False):
     test.returns(test.op("LESS", step, np.int32(3)))
     step, value = body.input("step", [], np.int32), body.input("x", [1, 4])
     squared = body.op("SQUARE", body.op("ABS", value))
-    if stacked:  # OpenCL takes the first axis of the smaller operand for a batch
-        product = body.op("MUL", body.op("RESHAPE", value, [1, 1, 2, 2]), body.op("RESHAPE", squared, [2, 2]))
-        squared = body.op("RESHAPE", product, [1, 4])
+    if with_a_scalar:  # the classic delegate takes it, and then cannot build it
+        squared = body.op("MUL", squared, body.op("ABS", body.op("CAST", step, dtype=np.float32)))
     body.returns(body.op("ADD", step, np.int32(1)), squared)
     made = b.ops("WHILE", count, x, outputs=[count.spec.like([]), x.spec], cond_subgraph_index=1, body_subgraph_index=2)
     return b.build(made[1])
@@ -132,7 +131,7 @@ def test_an_overflow_in_a_loop_is_named_and_kept_in_float32():
 
 
 def test_a_loop_whose_body_the_delegate_cannot_build_fails_in_float16_too():
-    survey = gpu(squaring_loop(stacked=True), filled(5, (1, 4)), precision="fp16")
+    survey = gpu(squaring_loop(with_a_scalar=True), filled(5, (1, 4)), precision="fp16")
     assert (survey.verdict.error, survey.verdict.is_built, survey.result) == (None, False, "fails")
 
 
