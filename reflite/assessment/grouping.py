@@ -10,8 +10,14 @@ from reflite.model.layers import layer_of
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    def rank(finding: Finding) -> tuple[int, bool, int]:
-        return SEVERITIES.index(finding.severity), not finding.claims, rules.position(finding.rule)
+    def rank(finding: Finding) -> tuple[int, bool, bool, int]:
+        is_of_another_runtime = bool(finding.defect) and finding.effect == "none"
+        return (
+            SEVERITIES.index(finding.severity),
+            not finding.claims,
+            is_of_another_runtime,
+            rules.position(finding.rule),
+        )
 
     return sorted(findings, key=rank)
 

@@ -331,7 +331,7 @@ def test_a_replayed_defect_that_breaks_a_later_node_fails_there(declare, case, e
 def test_float16_is_asked_only_about_a_run_in_float16_that_the_delegate_would_start(monkeypatch):
     monkeypatch.setattr(gpu, "float16_fault", lambda *_: finding(rules.FLOAT16_DRIFT))
     refused = case_of(target=GPU16)
-    vars(refused)["delegation"] = SimpleNamespace(verdict=SimpleNamespace(error="no"))
+    vars(refused)["delegation"] = SimpleNamespace(verdict=SimpleNamespace(is_built=False))
     codes = [on_gpu(case, NEG=2).code for case in (case_of(target=GPU16), case_of(target=GPU32), refused)]
     assert codes == ["float16-drift", "runtime-fault", "runtime-fault"]
 
