@@ -40,16 +40,26 @@ class Prover:
     proved: int = 0
     untried: Counter[str] = field(default_factory=Counter)
     """The places of each rewrite that were too many, or that could not be run alone."""
-    caveats: dict[str, None] = field(default_factory=dict)
-    """What the rewrites that it let pass take for granted."""
+    _largest: float = math.inf
+    _conditions: dict[str, None] = field(default_factory=dict)
     _seen: Counter[str] = field(default_factory=Counter)
     _results: dict[Hashable, tuple[int, str | None]] = field(default_factory=dict)
 
     def objection(self, site: Site, change: Change, baseline: Program | None = None) -> str | None:
         """How the change breaks its word, if it does. `baseline` holds the meaning of the site's model."""
         objection = self._objection(site, change, baseline)
-        self.caveats |= {} if objection else dict.fromkeys(_caveats(change))
+        if not objection:
+            self._largest = min(self._largest, change.largest)
+            self._conditions |= dict.fromkeys(_conditions(change))
         return objection
+
+    @property
+    def caveats(self) -> list[str]:
+        """What the rewrites that it let pass take for granted. Of their limits on values, the lowest stands for all."""
+        if self._largest > FINITE:
+            return list(self._conditions)
+        limit = "values are finite" if self._largest == FINITE else f"values stay below {self._largest:g}"
+        return [limit, *self._conditions]
 
     def _objection(self, site: Site, change: Change, baseline: Program | None) -> str | None:
         self._seen[change.summary] += 1
@@ -75,9 +85,7 @@ class Prover:
         return None
 
 
-def _caveats(change: Change) -> Iterator[str]:
-    if change.largest <= FINITE:
-        yield "values are finite" if change.largest == FINITE else f"values stay below {change.largest:g}"
+def _conditions(change: Change) -> Iterator[str]:
     if change.whole_up_to > WHOLE_IN_FLOAT16:
         yield "floats are float32, since they carry integers"
     yield from (ASSUMPTIONS[name] for name in sorted(change.needs))

@@ -7,10 +7,12 @@ import pytest
 
 from reflite.backends.process.official import Official
 from reflite.measure.gap import output_error
+from reflite.model.build import ModelBuilder
 from reflite.policy.bounds import ONE_NODE, QUANTIZED_OUTPUT
 from reflite.repair.regions import Prover
 from reflite.repair.truth import real_outputs
 from reflite.rewrites.dequantize import meant_program
+from reflite.rewrites.library import instead
 from reflite.runtime.program import Program
 from reflite.runtime.site import sites_of
 from reflite.targets.target import Target
@@ -67,3 +69,12 @@ def test_it_keeps_its_word(rewrite, official):
         if (tried := tried + 1) == wanted:
             break
     assert tried >= APPLICATIONS
+
+
+def test_the_lowest_limit_on_values_stands_for_all():
+    b = ModelBuilder()
+    (site,) = sites_of(Program(b.build(b.op("NEG", b.input("x", [3])))).plan())
+    prover = Prover()
+    for largest in (1e6, 1e3, 1e9):
+        assert not prover.objection(site, instead(site, "keep it", lambda b: b.keep(), largest=largest))
+    assert prover.caveats == ["values stay below 1000"]
