@@ -14,6 +14,7 @@ from reflite.issues.finding import Chain, Finding
 from reflite.kernels.dtypes import Array
 from reflite.logs.claims import Claim, Log
 from reflite.measure.coverage import Tally
+from reflite.model.entries import alone
 from reflite.model.graph import Model, Subgraph
 from reflite.model.walk import path_between
 from reflite.plugins import import_all
@@ -59,6 +60,11 @@ class Case:
     @property
     def model(self) -> Model:
         return self.feed.model
+
+    @cached_property
+    def file(self) -> Model:
+        """What a runtime gets. Micro runs only a first subgraph, so another signature needs a file of its own."""
+        return alone(self.model)[0] if self.target.micro and self.feed.entry.subgraph else self.model
 
     @cached_property
     def plans(self) -> list[Plan]:

@@ -59,15 +59,21 @@ def _keys(finding: Finding) -> list[tuple[object, ...]]:
     return [(finding.code, finding.effect, place) for place in places or [finding.cause]]
 
 
+def with_its_signature(finding: Finding, case: Case) -> Finding:
+    """A node's number alone would be taken for one in the first signature."""
+    entry = case.feed.entry
+    if finding.node is None or not entry.subgraph:
+        return finding
+    return replace(finding, title=f"{finding.title}, in signature {entry.name!r}")
+
+
 def _in_file(finding: Finding, case: Case) -> Finding:
     consequences = tuple(_in_file(each, case) for each in finding.consequences)
-    entry = case.feed.entry
     if finding.node is None:
         return replace(finding, subgraph=0, consequences=consequences)
     return replace(
-        finding,
-        title=f"{finding.title}, in signature {entry.name!r}" if entry.subgraph else finding.title,
-        subgraph=entry.number(finding.subgraph),
+        with_its_signature(finding, case),
+        subgraph=case.feed.entry.number(finding.subgraph),
         layer=layer_of(case.model, finding.subgraph, finding.node) or None,
         consequences=consequences,
     )

@@ -88,7 +88,7 @@ def trial_on(case: Case, runner: Backend, session: Backend, sample: Sample) -> T
 
 def run_on(runner: Backend, case: Case, call: Call) -> Run:
     try:
-        return runner.run(case.model, call.arrays)
+        return runner.run(case.file, call.arrays)
     except UsageError as error:
         if runner.is_real:  # it cannot be had after all
             raise
@@ -112,7 +112,7 @@ def _is_unsteady(case: Case, runner: Backend, call: Call, first: Run) -> bool:
     """A kernel that reads out of bounds shows itself so. A GPU may sum in any order."""
     if not runner.is_real or (runner.target and runner.target.delegate) or case.feed.keeps_state or is_random(case):
         return False
-    again = runner.run(case.model, call.arrays).tensors
+    again = runner.run(case.file, call.arrays).tensors
     return not all(tensor in again and is_identical(value, again[tensor]) for tensor, value in first.tensors.items())
 
 

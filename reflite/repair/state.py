@@ -8,7 +8,7 @@ from itertools import chain
 from reflite.assessment.assess import Assessment
 from reflite.assessment.budget import STATIC, Budget
 from reflite.assessment.case import Case
-from reflite.assessment.grouping import merged
+from reflite.assessment.grouping import merged, with_its_signature
 from reflite.inputs.feed import Feed, feed_for
 from reflite.issues.effect import Basis, Result, worst_result
 from reflite.issues.finding import Finding, flattened
@@ -68,7 +68,7 @@ class State:
 
     def findings(self) -> Iterator[tuple[Case, Finding]]:
         for part in (part for assessment in self.assessments for part in assessment.parts):
-            yield from ((part.case, finding) for finding in flattened(part.findings))
+            yield from ((part.case, with_its_signature(finding, part.case)) for finding in flattened(part.findings))
 
     def feeds_from(self, first: Feed) -> list[Feed]:
         """This one, then those of all other signatures, also the ones that were not asked for."""

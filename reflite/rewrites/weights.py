@@ -72,8 +72,12 @@ def on_float16_weights(site: Site) -> Outcome:
 def unpacked_in_the_file(site: Site) -> Outcome:
     if not is_stored(site, 0) or (site.input(0).dtype == FLOAT32 and site.op != "DENSIFY"):
         return None
+    if site.output.variable and stored_value(site, 0).any():
+        return Declined("its result is a recurrent op's first state, which is not zeros")
     if site.output.variable:
-        return Declined("its result is a recurrent op's state")
+        return instead(
+            site, "start a state at zeros without unpacking them", lambda b: b.variable(site.output.shape.static)
+        )
     if site.op == "DENSIFY":
         return instead(
             site, "store sparse weights dense", lambda b: b.constant(site.input(0).value, quant=site.output.quant)

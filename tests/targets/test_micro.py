@@ -152,16 +152,51 @@ def test_it_cannot_resize(micro):
     assert "cannot resize" in micro.run(model, [larger]).failure.message
 
 
-def test_a_second_signature_counts_only_if_it_needs_scratch():
-    def file_with(op, *more):
-        first, second = ExampleBuilder(), ExampleBuilder()
-        pair = first.one("NEG", first.ramp(3)), second.one(op, second.ramp(2, 3), *more)
-        return signatures_of(*(Example(model, tuple(inputs)) for model, inputs in pair))[0].model
+def file_with(op, *more):
+    """Its second signature is that op."""
+    first, second = ExampleBuilder(), ExampleBuilder()
+    pair = first.one("NEG", first.ramp(3)), second.one(op, second.ramp(2, 3), *more)
+    return signatures_of(*(Example(model, tuple(inputs)) for model, inputs in pair))[0].model
 
+
+def test_a_second_signature_counts_only_if_it_needs_scratch():
     assert [(f.defect, f.subgraph) for f in faults(file_with("SUM", [1]), static=True)] == [
         ("micro-uncalled-scratch", 1)
     ]
     assert not faults(file_with("TANH"), static=True)
+
+
+def test_a_second_signature_is_repaired_to_need_no_scratch(micro):
+    fixed = reflite.fix(file_with("MEAN", [1]), runtime="micro").model
+    assert "MEAN" not in {node.op for graph in fixed.subgraphs for node in graph.nodes}
+    (result,) = micro.run(fixed, [np.float32([1, 2, 3])]).tensors.values()
+    assert result.tolist() == [-1, -2, -3]
+
+
+def test_a_repair_names_the_signature_of_its_node():
+    (attempt,) = reflite.fix(file_with("TILE", [1, 2]), runtime="micro").applied
+    assert "in signature" in attempt.title
+
+
+def test_a_second_signature_is_tried_without_the_first(monkeypatch, micro):
+    graphs, run = [], RealMicro.run
+    monkeypatch.setattr(RealMicro, "run", lambda *args: graphs.append(len(args[1].subgraphs)) or run(*args))
+    found = reflite.explain(file_with("TANH"), runtime="micro").findings
+    assert (graphs[0], graphs[-1]) == (2, 1)
+    assert any("cannot call the signature" in each.title for each in found)
+
+
+@pytest.mark.parametrize(("first", "ops"), [(0, ["SVDF"]), (1, None)])
+def test_only_a_first_state_of_zeros_needs_no_unpacking(first, ops):
+    b = ExampleBuilder()
+    b.op("DEQUANTIZE", np.full([1, 2], first, np.float16), dtype=FLOAT32)
+    state = b.variable([1, 2])
+    weights = np.ones([2, 3], FLOAT32), np.ones([2, 1], FLOAT32), np.zeros(2, FLOAT32)
+    model, _ = b.one("SVDF", b.ramp(1, 3), *weights, state, rank=1)
+    start, cell = model.main.nodes
+    nodes = replace(start, outputs=(state.index,)), cell
+    fixed = reflite.fix(model.with_subgraph(0, replace(model.main, nodes=nodes)), runtime="micro").model
+    assert (fixed and [node.op for node in fixed.main.nodes]) == ops
 
 
 def with_appended_weights(model):

@@ -40,6 +40,14 @@ def micro(case: Case) -> Iterator[Finding]:
             **located(list(case.sites(missing[0].op or ""))),
         )
         missing = ()
+    if case.feed.entry.subgraph:
+        yield Finding(
+            rules.MICRO,
+            "note",
+            f"Micro cannot call the signature {case.feed.entry.name!r}",
+            f"It runs only a file's first subgraph, so {case.feed.entry.name!r} was judged as a file of its own.",
+            "If the app needs it, export it alone.",
+        )
     yield Finding(
         rules.MICRO,
         "error" if missing else "note",
@@ -57,10 +65,10 @@ def _arena_text(case: Case) -> str:
     measured = None
     if case.budget.real_runtimes and not missing_runtime(case.target):
         with suppress(UsageError), RealMicro() as real:
-            measured = real.arena_bytes(case.model)
-    size = f"{measured:,} bytes, measured on the real Micro" if measured else f"about {whole_arena(case.model):,} bytes"
+            measured = real.arena_bytes(case.file)
+    size = f"{measured:,} bytes, measured on the real Micro" if measured else f"about {whole_arena(case.file):,} bytes"
     return (
-        f"It needs an arena of {size}. Its tensors take {tensor_arena(case.model):,} bytes of that. The figure is for "
+        f"It needs an arena of {size}. Its tensors take {tensor_arena(case.file):,} bytes of that. The figure is for "
         "the portable kernels on a 64-bit host: a 32-bit build needs less, and optimized kernels may need more."
     )
 

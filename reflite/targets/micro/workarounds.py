@@ -1,8 +1,12 @@
 """Rewrites around the limits that only TFLite Micro has."""
 
+from dataclasses import replace
+
 from reflite.model.build import Ref
 from reflite.model.edit import Editor
-from reflite.rewrites.change import Change, Declined, same_op_on
+from reflite.rewrites.change import Change, Declined, Outcome, same_op_on
+from reflite.rewrites.dequantize import as_float
+from reflite.rewrites.windows import reduced_by_a_pool
 from reflite.runtime.site import Site
 
 MOST_JOINED = 10
@@ -32,6 +36,22 @@ def with_dense_constants(site: Site) -> Change:
         return b.keep({n: b.constant(spec.value, quant=spec.quant) for n, spec in specs.items()})
 
     return Change("store sparse weights as dense ones", {site.index: densify})
+
+
+def on_real_values(site: Site) -> Change:
+    """For an op that dequantizes its operands itself, and gives floats."""
+
+    def dequantized(b: Editor) -> list[Ref]:
+        return b.keep({n: as_float(b, x) for n, x in enumerate(b.operands()) if x})
+
+    return Change(f"dequantize the operands of {site.op}", {site.index: dequantized}, "exact")
+
+
+def without_scratch(site: Site) -> Outcome:
+    """A pool needs no scratch buffer. In a signature of fixed sizes, it pins none."""
+    is_fixed = all(None not in site.graph.tensors[index].open_shape for index in site.graph.inputs)
+    change = reduced_by_a_pool(site)
+    return replace(change, pins=False) if isinstance(change, Change) and is_fixed else change
 
 
 def clamped_apart(site: Site) -> Change | None:

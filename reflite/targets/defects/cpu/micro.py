@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from reflite.kernels.dtypes import INT4, INT8, INT32
-from reflite.kernels.spec import Quantization
+from reflite.kernels.dtypes import FLOAT32, INT4, INT8, INT32, UINT8
+from reflite.kernels.spec import Quantization, Spec
 from reflite.rewrites import decompose, workarounds
 from reflite.rewrites.change import first_of
 from reflite.rewrites.dequantize import in_float
@@ -23,6 +23,7 @@ refusal = partial(micro_defect, effect="error")
 IN_OTHER_TYPES = first_of(int32_indices, in_float, in_a_wider_type)
 OF_TYPES = ("micro-types", "micro-misread-types", "micro-crashing-types")
 """These come from the probed table."""
+_DETECTION = "TFLite_Detection_PostProcess"
 
 
 @refusal(
@@ -152,6 +153,27 @@ def many_inputs(site: Site) -> bool:
 def per_channel_int4(site: Site) -> bool:
     weights = site.input(1)
     return weights.dtype == INT4 and weights.quant is not None and weights.quant.per_channel
+
+
+def _quantized_detection(b: ExampleBuilder) -> Reproducer:
+    encodings, scores, anchors = (b.fed(np.full(shape, 9), UINT8, 0.1) for shape in ([1, 2, 4], [1, 2, 1], [2, 4]))
+    options: dict[str, float] = dict.fromkeys(("max_detections", "max_classes_per_detection", "num_classes"), 1)
+    options |= dict.fromkeys(("nms_score_threshold", "nms_iou_threshold"), 0.5)
+    options |= dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale"), 5.0)
+    results = b.ops(_DETECTION, encodings, scores, anchors, outputs=[Spec(FLOAT32)] * 4, custom_options=options)
+    return Reproducer(b.build(*results), b.values)
+
+
+@refusal(
+    "micro-quantized-detection",
+    _DETECTION,
+    says="Its boxes or scores are quantized. {who} decodes only float32 ones, and fails on the first call.",
+    log="TFLite_Detection_PostProcess .* failed to invoke",
+    workaround=micro_workarounds.on_real_values,
+    example=_quantized_detection,
+)
+def quantized_detection(site: Site) -> bool:
+    return any(spec.dtype != FLOAT32 for spec in site.inputs)
 
 
 @refusal(

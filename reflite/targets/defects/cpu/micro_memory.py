@@ -11,6 +11,7 @@ from reflite.runtime.site import Site
 from reflite.targets.defects.cpu.current import division_traps
 from reflite.targets.defects.cpu.micro import micro_defect, refusal
 from reflite.targets.defects.examples import ExampleBuilder, Reproducer
+from reflite.targets.micro.workarounds import without_scratch
 
 crash = partial(micro_defect, effect="crash")
 _WITH_SCRATCH = (
@@ -26,6 +27,7 @@ _WITH_SCRATCH = (
     says="It needs a scratch buffer, in a subgraph that the first never calls, such as a second signature. {who} "
     "plans that buffer from uninitialized memory, so it may crash or ask for gigabytes.",
     log="Failed to resize buffer",
+    workaround=without_scratch,
 )
 def uncalled_scratch(site: Site) -> bool:
     if not site.plan.number or site.plan.number in reachable(site.plan.model):
