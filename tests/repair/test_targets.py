@@ -73,9 +73,9 @@ def test_check_refuses_a_model_that_is_no_file():
 
 
 def test_a_node_that_fills_a_recurrent_state_gets_the_advice_for_state():
-    """TensorFlow's float16 conversion of a fused LSTM has these."""
+    """A state of zeros needs no such node, and is repaired."""
     b = reflite.ModelBuilder()
-    b.op("DEQUANTIZE", np.zeros([1, 2], np.float16), dtype="float32")
+    b.op("DEQUANTIZE", np.ones([1, 2], np.float16), dtype="float32")
     state = b.variable([1, 2])
     b.nodes[0] = replace(b.nodes[0], outputs=(state.index,))
     model = b.build(b.op("SVDF", b.input("x", [1, 3]), draw([2, 3]), draw([2, 1]), None, state, rank=1))
