@@ -16,6 +16,7 @@ from reflite.issues import rules
 from reflite.issues.effect import Basis, Result, result_of
 from reflite.issues.finding import Finding, counted, flattened
 from reflite.measure.coverage import Coverage
+from reflite.model.binding import has_quantized_tensors
 from reflite.model.format.read import load
 from reflite.model.graph import Model
 from reflite.policy.outputs import Policy, percent
@@ -174,6 +175,8 @@ def _grounds(assessment: Assessment) -> Iterator[str]:
     noun = "sample" if case.feed.stream else "input"
     inputs = counted(len(case.observed.judged), f"generated {noun}" if case.feed.is_random else noun)
     yield inputs if assessment.trials else f"{inputs}, run on reflite's kernels"
+    if case.feed.is_given_noise and has_quantized_tensors(case.model) and not coverage.quality:
+        yield "random bytes cannot show the loss from quantization"
     yield from coverage.quality[:1]
     if halves := [trial.error for trial in assessment.trials if trial.variant.uses_float16]:
         yield f"{percent(max(halves))} off in float16"

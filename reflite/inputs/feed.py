@@ -13,6 +13,7 @@ from reflite.errors import UsageError
 from reflite.inputs.generate import Generator, random_value
 from reflite.inputs.given import Given, GivenShapes, Reader, input_names
 from reflite.inputs.images import Photo, read_photo
+from reflite.inputs.noise import is_random_bytes
 from reflite.inputs.samples import Samples, listed
 from reflite.inputs.slot import Slot
 from reflite.kernels.dtypes import Array
@@ -96,6 +97,15 @@ class Feed:
     @property
     def is_random(self) -> bool:
         return len(self.given) < len(self.shapes)
+
+    @cached_property
+    def is_given_noise(self) -> bool:
+        return not self.is_random and all(any(map(is_random_bytes, call.arrays)) for call in self.calls())
+
+    @property
+    def is_real_data(self) -> bool:
+        """Only such inputs can be expected to fit a calibration."""
+        return not self.is_random and not self.is_given_noise
 
     @property
     def is_resized(self) -> bool:

@@ -167,3 +167,18 @@ def test_xnnpack_is_not_blamed_for_rounding_a_dynamic_range_input_better():
     meant = x @ weights.T / 100
     assert relative(reflite.run(model, x)[0], meant) > 0.25
     assert "runtime-fault" not in {each.code for each in flattened(reflite.explain(model, x).findings)}
+
+
+def test_random_bytes_are_no_evidence_against_a_calibration(tmp_path):
+    """It is calibrated on faint signals, and full-range bytes saturate it."""
+    b = reflite.ModelBuilder()
+    x = b.input("x", [1, 1024], np.int8, quant=Q(1))
+    model = b.build(b.op("ADD", x, x, quant=Q(0.25)))
+    noise = np.random.default_rng(1).integers(-128, 128, (1, 1024), np.int8)
+    reflite.save(model, tmp_path / "m.tflite")
+    (row,) = reflite.check(tmp_path / "m.tflite", targets=["cpu"], samples=[noise]).rows
+    assert row.result == "right" and "random bytes" in row.why
+    assert reflite.fix(model, inputs=[noise]).model is None
+    assert reflite.explain(model, inputs=[noise], tolerance=0.05).result == "wrong"
+    assert reflite.explain(model, inputs=[np.sort(noise)]).result == "wrong"
+    assert reflite.explain(model, samples=[noise, np.sort(noise)]).result == "wrong"

@@ -59,17 +59,18 @@ def quantization(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
 
 
 def _is_gated(case: Case) -> bool:
-    """Generated inputs need not fit the calibration, so their loss says little, unless the user asks for it."""
-    return not case.feed.is_random or case.policy.tolerance is not None or case.float_model is not None
+    """Random inputs need not fit the calibration, so their loss says little, unless the user asks for it."""
+    return case.feed.is_real_data or case.policy.tolerance is not None or case.float_model is not None
 
 
 def _findings(gate: Gate, found: Sequence[Finding]) -> Iterator[Finding]:
-    case, has_inputs = gate.case, not gate.case.feed.is_random
+    case, has_inputs = gate.case, gate.case.feed.is_real_data
     is_gated = _is_gated(case) and bool(gate.tensors)
     if is_gated:
         case.tally.quality.append(f"against {gate.baseline}: {gate.quality}")
     else:
-        reason = "needs real inputs" if gate.tensors else "does not show in outputs that are whole numbers"
+        need = "needs real inputs, and yours are random bytes" if case.feed.is_given_noise else "needs real inputs"
+        reason = need if gate.tensors else "does not show in outputs that are whole numbers"
         case.tally.not_examined.append(f"the loss from quantization, which {reason}")
     is_lost = is_gated and not gate.quality.is_kept
     effects = Effects(gate, gate.worst_call if is_gated else 0)
@@ -103,7 +104,7 @@ class _Survey:
 
 
 def _surveyed(gate: Gate, call: Call, known: Collection[int | None], *, ranks: bool) -> _Survey:
-    survey, has_inputs = _Survey(), not gate.case.feed.is_random
+    survey, has_inputs = _Survey(), gate.case.feed.is_real_data
     twin = real_program(gate.model, call.arrays) if gate.originals else gate.twin
     for result in results(gate.model, twin, call.arrays):
         index = result.site.index
@@ -216,7 +217,7 @@ def _cramped(result: Result, effect: float, has_inputs: bool) -> Finding:
         "warning",
         f"{site} clips its values" if clips else f"{site} leaves its values {max(round(_levels(result)), 1)} levels",
         f"Its output has {result.spec.quant}, which covers {low:.4g} to {high:.4g}. On "
-        f"{'your' if has_inputs else 'generated'} inputs, its values go from {least:.4g} to {most:.4g}.{placeholder}",
+        f"{'your' if has_inputs else 'random'} inputs, its values go from {least:.4g} to {most:.4g}.{placeholder}",
         "Calibrate again on inputs like the app's. If the values need that range, give this node a finer scheme.",
         proof=f"With only this tensor rounded, the outputs move by {effect:.2g} of their peak.",
         evidence="replayed",
@@ -239,7 +240,7 @@ def _total_loss(gate: Gate, effects: Effects, survey: _Survey) -> Finding:
         cause.append("Most weights are not the float model's, rounded. Check that it is the one that was quantized.")
     elif ranked:
         cause.append(scale_cause(ranked[0], survey.huge_channels))
-    is_sure = not case.feed.is_random or case.policy.tolerance is not None
+    is_sure = case.feed.is_real_data or case.policy.tolerance is not None
     return Finding(
         rules.QUANTIZATION_LOSS,
         "warning" if is_sure else "note",
@@ -247,7 +248,7 @@ def _total_loss(gate: Gate, effects: Effects, survey: _Survey) -> Finding:
         " ".join(filter(None, cause)),
         "Give the nodes that lose most a finer scheme: dynamic range, int16 activations or float.",
         proof=f"Each row has only that node quantized, in {gate.baseline}. {len(losses):,} of {len(sites):,} "
-        f"nodes were tried{'' if is_sure else ', on generated inputs'}.",
+        f"nodes were tried{'' if is_sure else ', on random inputs'}.",
         chain=Chain(("share", "loss alone"), rows, is_path=False, shares=tuple(parts.items())),
         evidence="replayed",
         repair=None if is_foreign or not sites else searched_repair(gate, sites, losses),
