@@ -12,8 +12,15 @@ _UNEVENNESS = 0.001
 
 
 def is_random_bytes(value: Array) -> bool:
-    """Whether pairs of neighbours spread evenly over the whole range. Real data is peaked, or smooth."""
+    """A batch is also judged item by item, since it may repeat one draw."""
     if value.dtype not in (INT8, UINT8) or value.size < _FEWEST_VALUES:
+        return False
+    return _is_even(value) or all(map(_is_even, value))
+
+
+def _is_even(value: Array) -> bool:
+    """Whether pairs of neighbours spread evenly over the whole range. Real data is peaked, or smooth."""
+    if value.size < _FEWEST_VALUES:
         return False
     quarters = value.astype(UINT8).ravel() // 64
     pairs = 4 * quarters[:-1:2] + quarters[1::2]

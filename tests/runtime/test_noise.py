@@ -14,6 +14,10 @@ def test_bytes_from_randint_are_noise(low, high, dtype, size):
     assert is_random_bytes(RANDOM.integers(low, high, size, dtype))
 
 
+def test_so_is_a_batch_that_repeats_one_draw():
+    assert is_random_bytes(RANDOM.integers(0, 256, (1, 490), np.uint8).repeat(16, axis=0))
+
+
 @pytest.mark.parametrize(
     "value",
     [
