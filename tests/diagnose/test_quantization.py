@@ -1,6 +1,7 @@
 """Quantized nodes against what they mean. The truths here are NumPy's."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,6 +79,13 @@ def test_the_planted_fault_comes_first(model, inputs, code, culprit, words):
     first = reflite.explain(model, inputs).faults[0]
     assert (first.code, first.node) == (code, culprit)
     assert re.search(words, first.message), first.message
+
+
+def test_nonsense_in_a_model_without_outputs_is_only_a_note():
+    model = overflowing_accumulator()
+    model = replace(model, subgraphs=(replace(model.main, outputs=()),), signatures=())
+    findings = reflite.explain(model, np.full((1, 140_000), 127, np.int8)).findings
+    assert [each.severity for each in findings if each.code == "kernel-nonsense"] == ["note"]
 
 
 def test_a_range_that_stands_for_a_dropped_relu6_is_no_clipping():

@@ -150,7 +150,8 @@ def _nonsense(case: Case, result: Result, inputs: Sequence[Array]) -> Finding:
     site, meant = Site(case.plan, result.site.index), with_kernels([result.site], in_real_numbers)
     graph = case.model.main
     runs = zip(graph.outputs, Program(case.model).run(inputs), meant(case.model).run(inputs), strict=True)
-    effect = max(output_error(as_real(a, graph, t), as_real(b, graph, t), rounded=True) for t, a, b in runs)
+    errors = [output_error(as_real(a, graph, t), as_real(b, graph, t), rounded=True) for t, a, b in runs]
+    effect = max(errors, default=0.0)
     worst = np.abs(np.nan_to_num(result.got - np.clip(result.meant, *result.limits), nan=np.inf)).argmax()
     repair = repair_of([site], in_float)
     matters = is_damage(effect) if case.feed.is_random else is_more_than_float16(effect)
